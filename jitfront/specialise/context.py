@@ -91,6 +91,7 @@ class Summary(NamedTuple):
     writes: bool = False
     exits: bool = False
     runs_python: bool = False
+    touched: frozenset[int] = frozenset()  # the places of the shared containers that it may change
 
 
 class Returned(NamedTuple):

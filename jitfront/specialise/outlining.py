@@ -10,11 +10,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import compress, islice
+from itertools import count, islice
 from types import CodeType
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
+from jitfront.frontend import protocol
 from jitfront.helpers import is_lazy_inline
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value
@@ -60,8 +61,10 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     as_scalar,
+    build_instance,
     children,
     class_of,
+    made_by,
     make_tuple,
     options_of,
     parts,
@@ -110,7 +113,7 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
 def _note_varying(ctx: Context, code: CodeType, first: Abstract, later: Abstract) -> None:
     """So that the next graph for the `first` arguments starts wide enough, also after a restart."""
     varying = ctx.decisions.varying_parameters.setdefault((id(code), _signature(first, exact=True)), {})
-    for place, pair in enumerate(zip(children(first), children(later))):
+    for place, pair in enumerate(_pairs(first, later)):
         is_plain = all(isinstance(x, Array) or as_scalar(x) for each in pair for x in options_of(each))
         if is_plain and pair[0] != pair[1]:
             varying[place] = reduce(partial(join, ctx), (generalised(x, lambda _: False) for x in pair))
@@ -118,7 +121,31 @@ def _note_varying(ctx: Context, code: CodeType, first: Abstract, later: Abstract
 
 def _as_before(ctx: Context, code: CodeType, tree: Virtual, template: Abstract) -> Abstract:
     varying = ctx.decisions.varying_parameters.get((id(code), _signature(tree, exact=True)), {})
-    return make_tuple(join(ctx, x, varying.get(place, x)) for place, x in enumerate(children(template)))
+    places = count()
+
+    def widen(value: Abstract) -> Abstract:
+        if isinstance(value, Virtual) and _has_fields(value):
+            return value.with_items(map(widen, value.items))
+        return join(ctx, value, varying.get(next(places), value))
+
+    return widen(template)
+
+
+def _pairs(a: Abstract, b: Abstract) -> Iterator[tuple[Abstract, Abstract]]:
+    """Each argument and field of `a`, with that of `b` if it has one."""
+    if not _has_fields(a):
+        yield a, b
+        return
+    others = children(b) if _has_fields(b) and len(children(a)) == len(children(b)) else children(a)
+    for x, y in zip(children(a), others):
+        yield from _pairs(x, y)
+
+
+def _has_fields(value: Abstract) -> bool:
+    """Whether its items are the same in number for all values of its signature."""
+    if isinstance(value, Virtual) and isinstance(value.maker, HeapNode):
+        return value.maker.ref.cls is not list
+    return made_by(value, protocol.build_tuple, build_instance)
 
 
 def _are_alike(a: Abstract, b: Abstract) -> bool:
@@ -234,13 +261,11 @@ def call_instead(
         _define(ctx, outline, code, sorted(parameters))
         if len(ctx.fallbacks) > fallbacks:
             raise Unsupported(ctx.fallbacks[-1].why)
-    shared, heap, end = refs_in(tree), ctx.state.heap, outline.end
+    shared, end = refs_in(tree), outline.end
     if identities.would_lose_one(ctx, [function, *parameters.values()], shared, outline.graph, end):
         raise Unsupported(Reason.IDENTITY("an object that crosses a call"))
     result = _emit_call(ctx, outline, tree)
     assert end is not None
-    for ref in compress(shared, end.untouched):
-        ctx.update(ref, heap[ref.number])
     return identities.with_allocations(ctx, result, end.value, {})
 
 
@@ -326,7 +351,7 @@ def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]
     outline.calls_left, phis = Value(I64), [Value(type) for type in phi_types(outline.parameters)]
     outline.graph.body = Region([outline.calls_left, *phis])
     _note_origin(ctx, outline, phis)
-    (result, changed, writes, _, runs_python), revalidations = outline.summary, ctx.revalidations
+    (result, changed, writes, _, runs_python, touched), revalidations = outline.summary, ctx.revalidations
     b, inside = ctx.new_builder(outline.graph.body), (*ctx.open_outlines, outline)
     (function, *arguments), heap = from_tree(instantiate(b, outline.parameters, phis))
     callers = None if outline.resumable else Snapshot(ctx.position, heap, next_serial(), is_callers=True)
@@ -341,6 +366,7 @@ def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]
             kept = {ref.number for ref, is_untouched in zip(outline.shared, untouched) if is_untouched}
             changes = {ref.number: ctx.state.heap[ref.number] for ref in refs_in(tree) if ref.number not in kept}
             outline.end = Returned(returned, changes, untouched)
+            touched |= {place for place, is_untouched in enumerate(untouched) if not is_untouched}
             template = first_template(ctx, tree, (bool, int, float, complex) if ctx.has(Verdict.OUTLINE, code) else ())
             result = template if result is None else join(ctx, result, template)
             ctx.b.emit(ops.Give(phi_operands(ctx, result, tree)))
@@ -348,7 +374,7 @@ def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]
             writes |= callers is None or ctx.state.snapshot is not callers
     outline.watched = ctx.watched[outline.first_watched :]
     runs_python |= ctx.revalidations > revalidations
-    outline.summary = Summary(result, changed, writes, outline.has_exit, runs_python)
+    outline.summary = Summary(result, changed, writes, outline.has_exit, runs_python, touched)
 
 
 def _note_origin(ctx: Context, outline: Outlined, values: Sequence[Value]) -> None:
@@ -407,6 +433,9 @@ def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:
         return refs[node.ref.number]
 
     roots, heap = from_tree(instantiate(b, summary.result, results), own)
+    for place, ref in enumerate(shared):
+        if place not in summary.touched:  # so a loop around the call has nothing to widen
+            del heap[ref.number]
     ctx.state = ctx.state._replace(heap=ctx.state.heap | heap, changed=ctx.state.changed | summary.changed)
     return roots[-1]
 

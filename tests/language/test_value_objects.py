@@ -159,3 +159,23 @@ def test_a_side_exit_makes_each_shared_object_once(mode):
     for n in (2, 3, 2**20, 2**20 + 1):
         assert jitted(n, given) == shares_at_an_exit(n, given)
     assert jitted.cache_info().compiles
+
+
+def walks(kept, first, second, depth):
+    """Only a call that has swapped them changes what began as `second`."""
+    if depth == 0:
+        first.x += kept.y
+        return 1
+    return walks(kept, second, first, depth - 1) + walks(kept, first, second, depth - 1)
+
+
+def walks_often(depth):
+    kept, first, second, total = Vector(0, 2), Vector(1, 0), Vector(5, 0), 0
+    for _ in range(40):
+        total += walks(kept, first, second, depth)
+    return total, kept.x, kept.y, first.x, second.x
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_recursion_changes_some_of_its_callers_instances(mode):
+    assert copies_made(walks_often, lambda: (5,), mode)["walks"]
