@@ -74,9 +74,13 @@ def when(ctx: Context, condition: Value) -> Iterator[None]:
     if ctx.b.kernel is not None:
         raise Unsupported(Reason.VARYING_TYPE("an operand"))  # a kernel cannot branch on it
     state, position, location = ctx.state, ctx.position, ctx.b.location
-    with ctx.b.when(condition), suppress(Diverged):
-        yield
-        raise AssertionError("a side path fell through")
+    with ctx.b.when(condition):
+        try:
+            yield
+        except Diverged as diverged:
+            diverged.__traceback__ = None  # in Python 3.13 it closes a cycle, which would keep the arguments alive
+        else:
+            raise AssertionError("a side path fell through")
     ctx.state, ctx.position, ctx.b.location = state, position, location
 
 

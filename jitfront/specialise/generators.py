@@ -75,6 +75,11 @@ def consume(ctx: Context, end: Next, content: Virtual, run_body: RunBody) -> Non
         ctx.decisions.take_back(subject)
 
 
+def _after_the_loop(item: Abstract) -> None:
+    """The loop's own method would close a cycle, which would keep the call's arguments alive."""
+    raise AssertionError("a generator has outlived its loop")
+
+
 class _Loop:
     generator: Activation
 
@@ -102,12 +107,15 @@ class _Loop:
         ctx.position = self.position._replace(registers={PARKED: self.frame, PARKED_NAMES: Const(tuple(self.names))})
         self.generator = binding.activate(ctx, function, binding.code_of(ctx, function), ctx.position, True, merged)
         self.generator.on_yield = self._on_yield
-        if self.generator.takes_snapshots:
-            ctx.run_inlined(ctx, self.generator, parameters)
-        else:  # so neither can the body, which gets a real generator if it needs Python
-            inlined = [*consumer.inlined_iterators, self.iterator]
-            with overriding(consumer, resumable=False, exits_only=False, inlined_iterators=inlined):
+        try:
+            if self.generator.takes_snapshots:
                 ctx.run_inlined(ctx, self.generator, parameters)
+            else:  # so neither can the body, which gets a real generator if it needs Python
+                inlined = [*consumer.inlined_iterators, self.iterator]
+                with overriding(consumer, resumable=False, exits_only=False, inlined_iterators=inlined):
+                    ctx.run_inlined(ctx, self.generator, parameters)
+        finally:
+            self.generator.on_yield = _after_the_loop
         ctx.position = self.position
         self._unpark(NONE)
 

@@ -330,6 +330,7 @@ def describe_rows(ctx: Context, op: ops.Materialise, items: Mapping[int, Abstrac
 
     op.materialisation = _renumber(completed(op.materialisation), len(writer.operands))
     op.operands += list(writer.operands)[count:]
+    del completed  # which refers to itself, and would keep the call's arguments alive
 
 
 class _Writer:
