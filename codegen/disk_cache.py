@@ -44,6 +44,7 @@ def _if_possible() -> Iterator[None]:
     except OSError as error:
         if error.errno is None:  # such as the TimeoutError of an alarm
             reraise_from_handler(error)
+        error.__traceback__ = None  # in Python 3.13 it closes a cycle, which would keep the call's arguments alive
 
 
 def _checksum(name: str, payload: bytes) -> bytes:

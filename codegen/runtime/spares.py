@@ -112,6 +112,15 @@ def new_tuple(frame: int, number: int, length: int) -> int:
 
 
 @optimised
+def new_named_tuple(cls: int, length: int) -> int:
+    """Its items have yet to be set. No such object is kept as a spare."""
+    made: int = c.PyType_GenericAlloc(cls, length)
+    if py.TUPLE_HASH and made:
+        word[made + py.TUPLE_HASH] = -1
+    return made
+
+
+@optimised
 def new_instance(frame: int, number: int, cls: int, no_arguments: int) -> int:
     """`object.__new__(cls)`, for a class whose instances hold nothing but attributes and weak references."""
     made: int = _take(frame, number, cls) or call(word[c.PyBaseObject_Type + py.NEW], cls, no_arguments, 0)

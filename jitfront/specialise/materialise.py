@@ -320,17 +320,19 @@ def describe_rows(ctx: Context, op: ops.Materialise, items: Mapping[int, Abstrac
     """Give it the templates of the items of some of its operands: lists that had none when it was written."""
     writer, count = _Writer(ctx, {}, set(), {}, "rows"), len(op.values)
     writer.operands = {Value(value.type): number for number, value in enumerate(op.values)}
-
-    def completed(node: Materialisation) -> Materialisation:
-        kind, *rest = node
-        if kind in ("rows", "last_rows") and rest[0] in items and rest[1][0] == "value" and rest[1][1] < count:
-            writer.rows = kind
-            return kind, rest[0], writer.row(items[rest[0]])
-        return kind, *(completed(x) if isinstance(x, tuple) else x if x < count else count - x - 1 for x in rest)
-
-    op.materialisation = _renumber(completed(op.materialisation), len(writer.operands))
+    op.materialisation = _renumber(_with_rows(op.materialisation, writer, items, count), len(writer.operands))
     op.operands += list(writer.operands)[count:]
-    del completed  # which refers to itself, and would keep the call's arguments alive
+
+
+def _with_rows(node: Materialisation, writer: _Writer, items: Mapping[int, Abstract], count: int) -> Materialisation:
+    """`count` is the number of operands that the materialisation had."""
+    kind, *rest = node
+    if kind in ("rows", "last_rows") and rest[0] in items and rest[1][0] == "value" and rest[1][1] < count:
+        writer.rows = kind
+        return kind, rest[0], writer.row(items[rest[0]])
+    return kind, *(
+        _with_rows(x, writer, items, count) if isinstance(x, tuple) else x if x < count else count - x - 1 for x in rest
+    )
 
 
 class _Writer:

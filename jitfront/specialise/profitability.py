@@ -261,11 +261,13 @@ def _made_in_place(op: ops.Box) -> float:
     kind, *items = op.materialisation
     if kind == "python" or callee_of(op.materialisation, op.values) is object.__new__:
         return _SPARE_NUMBER if kind == "python" else _SPARE_CONTAINER
+    if is_named := callee_of(op.materialisation, op.values) is tuple.__new__:
+        kind, *items = items[-1]
     if kind not in ("tuple", "list") or not all(item[0] in ("python", "value") for item in items):
         return 0.0
     if any(item[0] == "value" and op.values[item[1]].type is not OBJECT for item in items):
         return 0.0
-    return (_SPARE_CONTAINER if kind == "tuple" else _COLLECTION) + _SPARE_NUMBER * len(items)
+    return (_SPARE_CONTAINER if kind == "tuple" and not is_named else _COLLECTION) + _SPARE_NUMBER * len(items)
 
 
 def _is_at_the_boundary(op: Op, times: float) -> bool:

@@ -55,12 +55,25 @@ def restarts(a, box):
     return halves.sum()
 
 
+def each(items):
+    yield from items
+
+
+def fills_a_list_from_a_generator(a, box):
+    totals = []
+    for size in each(range(len(a))):
+        totals.append(a[size] + len(box.items))
+    return totals
+
+
 def runs_in_python(a, box):
     return len(sys._getframe().f_locals)
 
 
 @pytest.mark.parametrize("action", ["ignore", "error"])
-@pytest.mark.parametrize("function", [loops_over_a_helper, falls_back, restarts, runs_in_python])
+@pytest.mark.parametrize(
+    "function", [loops_over_a_helper, falls_back, restarts, fills_a_list_from_a_generator, runs_in_python]
+)
 def test_the_call_that_compiles_needs_no_collection_to_free_its_arguments(function, action, mode):
     a, box = np.ones(40), Token()
     box.items = [Token(), Token()]

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 import weakref
+from collections import namedtuple
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from oracle import MODES, agree
 from jitfront import jit
 from jitfront.codegen.llvm.lower import hotness
 
+Pair = namedtuple("Pair", "first second")
 total = 0
 EDGES = [
     0,
@@ -381,6 +383,16 @@ def test_a_new_object_has_nothing_of_the_one_whose_memory_it_gets(cls, both_ways
         return list(map(fields_of, [kept, *holders])), [pair[0] for pair in pairs]
 
     assert all(run(fast) == run(renew) for fast in compiled(renew))
+
+
+def test_a_new_named_tuple_has_its_class_and_its_hash():
+    def advance(pairs):
+        for k, pair in enumerate(pairs):
+            pairs[k] = Pair(pair.second, k * 1000)
+
+    for fast in compiled(advance):
+        fast(pairs := [Pair(k, k + 0.5) for k in range(70)])
+        assert [(type(pair), hash(pair)) for pair in pairs] == [(Pair, hash((k + 0.5, k * 1000))) for k in range(70)]
 
 
 def test_the_cycles_that_a_long_call_drops_are_collected():

@@ -162,10 +162,19 @@ def is_simple(materialisation: Materialisation, values: Sequence[Value]) -> bool
     kind, *rest = materialisation
     if kind in ("tuple", "list"):
         return 0 < len(rest) + (kind == "list") <= _MOST_ITEMS and all(_is_leaf(item, values) for item in rest)
+    if _is_named_tuple(materialisation, values):
+        return is_simple(rest[2], values)
     if kind == "call" and len(rest) == 2 and all(item[0] == "value" for item in rest):
         maker, cls = (known(values[item[1]]) for item in rest)
         return maker is object.__new__ and isinstance(cls, type) and holds_only_attributes(cls)
     return _is_leaf(materialisation, values)
+
+
+def _is_named_tuple(materialisation: Materialisation, values: Sequence[Value]) -> bool:
+    match materialisation:
+        case ("call", ("value", int(maker)), ("value", _), ("tuple", *_)):
+            return known(values[maker]) is tuple.__new__
+    return False
 
 
 def _is_leaf(materialisation: Materialisation, values: Sequence[Value]) -> bool:
@@ -189,7 +198,12 @@ def build(op: ops.Box, context: LoweringContext) -> None:
         numbers = context.unit.spare_kinds
         return numbers.setdefault(kind, len(numbers)) % spares.KINDS
 
-    if kind == "call":
+    if _is_named_tuple(op.materialisation, op.values):
+        cls, fields = op.values[rest[1][1]], rest[2][1:]
+        made = context.checked(context.run("ptr", spares.new_named_tuple, context.register(cls), len(fields)))
+        context.define(op.result, made)
+        function.store_words(function.offset(made, at.TUPLE_ITEMS), (leaf(item[1]) for item in fields))
+    elif kind == "call":
         cls = op.values[rest[1][1]]
         made = context.run("ptr", spares.new_instance, pair_for(cls), *context.registers([cls, reference(())]))
         context.define(op.result, context.checked(made))

@@ -13,9 +13,10 @@ from jitfront.frontend.cfg import CFG, Immediate, Instruction, Operand, predeces
 from jitfront.frontend.digests import code_digest
 from jitfront.frontend.structure import structure_of
 from jitfront.records import dataclass
-from jitfront.specialise.examples import is_instance
+from jitfront.specialise.examples import MAX_TUPLE, is_instance
 from jitfront.specialise.heap_profile import is_due
 from jitfront.specialise.profile import BlockProfile, Profile
+from jitfront.specialise.sources import MAX_TUPLE_DEPTH
 
 _NUMPY_CALL, _ELEMENTS_PER_STEP = 20, 32
 _NOT_PROBED = {id(x) for x in (slice, operator.is_, operator.is_not, protocol.build_tuple, protocol.build_list)}
@@ -96,8 +97,9 @@ class Probes:
                 if latest_layout == (layout := (value.dtype, value.shape, value.strides, value.flags.num)):
                     return value
                 latest_layout = layout
-            elif cls is not int and not issubclass(cls, tuple):  # all of the class have one template
-                count = visits[id(cls)] = visits.get(id(cls), 0) + 1
+            else:
+                form = _form(value, MAX_TUPLE_DEPTH) if cls is int or issubclass(cls, tuple) else id(cls)
+                count = visits[form] = visits.get(form, 0) + 1
                 if not is_due(count):
                     return value
             if None not in (seen := results.setdefault(step, [])):  # or else it stays an object anyway
@@ -108,6 +110,15 @@ class Probes:
             return value
 
         return note
+
+
+def _form(value: Any, depth: int) -> int:
+    """Equal for values that have one template. It takes a small part of the time that finding the template does."""
+    if issubclass(cls := type(value), tuple) and depth and tuple.__len__(value) <= MAX_TUPLE:
+        return hash((id(cls), *[_form(item, depth - 1) for item in tuple.__iter__(value)]))
+    if cls is np.ndarray:
+        return hash((value.dtype, value.shape, value.strides, value.flags.num))
+    return value.bit_length() // 64 if cls is int else id(cls)
 
 
 def _tested_for_none(cfg: CFG) -> set[Operand]:

@@ -81,6 +81,7 @@ def _if_possible(function: FunctionType, done: str) -> Iterator[None]:
     except Exception as error:
         reraise_from_handler(error)
         logger.debug("%s was not %s the disk cache: %r", function.__qualname__, done, error)
+        error.__traceback__ = None  # in Python 3.13 it closes a cycle, which would keep the call's arguments alive
 
 
 def _load(key: str, bound: Sequence[Any], policy: Policy, history: History) -> Variant | None:
