@@ -386,7 +386,9 @@ class Gufunc(Op, effect=_WRITES):
 
 
 class ListNew(Op, effect=_READS):
-    """An empty list."""
+    """An empty list. `room` is a hint: the number of words that it will soon hold."""
+
+    room: int | None = None
 
 
 class ListOp(Op, effect=_WRITES):

@@ -36,6 +36,7 @@ _ATTRIBUTE_CLASSES: dict[str, type] = {
     **dict.fromkeys(_CHOICES, str),
     **dict.fromkeys(("Materialisation", "Materialisation | None", "Links"), tuple),
     "bool | None": bool,
+    "int | None": int,
     "str | None": str,
 }
 """By the annotation of an attribute's field."""

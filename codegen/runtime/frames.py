@@ -183,8 +183,7 @@ def free_list(frame: int, rows: int) -> None:
     words = word[rows + at.ROW_ROOM] * word[rows + at.ROW_WORDS] + ((word[rows + at.ROWS] - block) >> 3)
     behind = word[latest + at.SPARES_BEHIND] + 1 if latest else 0
     if words > MOST_SPARE_WORDS or behind == MOST_SPARE_LISTS:
-        c.free(block)
-        c.free(rows)
+        _free_memory(rows)
         return
     word[rows + at.ROWS] = block
     word[rows + at.ROW_ROOM] = words
@@ -198,8 +197,14 @@ def _free_spare_lists(frame: int) -> None:
     while word[frame + at.SPARE_LISTS]:
         rows = word[frame + at.SPARE_LISTS]
         word[frame + at.SPARE_LISTS] = word[rows + at.NEXT_SPARE]
+        _free_memory(rows)
+
+
+@inline
+def _free_memory(rows: int) -> None:
+    if word[rows + at.ROWS_BLOCK] != rows + at.LIST_HEADER:
         c.free(word[rows + at.ROWS_BLOCK])
-        c.free(rows)
+    c.free(rows)
 
 
 def release_rows(frame: int, rows: int, start: int, stop: int) -> None:

@@ -9,12 +9,15 @@ from jitfront.codegen.runtime.machine import byte, c, word
 _MOST_ROWS = 1 << 44  # more than any memory holds, and few enough that their size in bytes cannot overflow
 
 
-def new_spare(frame: int) -> int:
-    """A list with no block, as `frames.free_list` would leave it."""
-    rows: int = c.malloc(at.LIST_HEADER)
+def new_spare(frame: int, words: int) -> int:
+    """A list as `frames.free_list` would leave it. Its first block follows its header, so a short one needs no more."""
+    rows: int = c.malloc(at.LIST_HEADER + 8 * words)
     if not rows:
         return frames.out_of_memory(frame)
     c.memset(rows, 0, at.LIST_HEADER)
+    word[rows + at.ROWS] = rows + at.LIST_HEADER
+    word[rows + at.ROWS_BLOCK] = rows + at.LIST_HEADER
+    word[rows + at.ROW_ROOM] = words
     return rows
 
 
@@ -30,9 +33,12 @@ def reserve(frame: int, rows: int, count: int) -> int:
     if block != word[rows + at.ROWS]:
         c.memmove(block, word[rows + at.ROWS], 8 * word[rows + at.ROW_WORDS] * word[rows + at.ROW_COUNT])
         word[rows + at.ROWS] = block
-    moved = c.realloc(block, 8 * max(word[rows + at.ROW_WORDS], 1) * room)
+    is_first = block == rows + at.LIST_HEADER
+    moved = c.realloc(0 if is_first else block, 8 * max(word[rows + at.ROW_WORDS], 1) * room)
     if not moved:
         return frames.out_of_memory(frame)
+    if is_first:
+        c.memcpy(moved, block, 8 * word[rows + at.ROW_WORDS] * word[rows + at.ROW_COUNT])
     word[rows + at.ROWS] = moved
     word[rows + at.ROWS_BLOCK] = moved
     word[rows + at.ROW_ROOM] = room

@@ -88,7 +88,8 @@ def create(ctx: Context, cls: type, site: Site, arguments: Sequence[Abstract] = 
     ctx.note_use(site)
     ctx.decisions.list_items.setdefault(site, None)
     ctx.decisions.list_items[_SLOTS] = _INT
-    entries, slots = (NativeList(ctx.b.emit(ops.ListNew(), list_type(ctx, x)).result, x) for x in (site, _SLOTS))
+    made = {site: ops.ListNew(), _SLOTS: ops.ListNew(layout.FIRST_SLOT + layout.LEAST_SLOTS)}
+    entries, slots = (NativeList(ctx.b.emit(op, list_type(ctx, x)).result, x) for x, op in made.items())
     ctx.call(Const(reset), slots)
     return Virtual(NativeTable(cls), (entries, slots, *arguments))
 

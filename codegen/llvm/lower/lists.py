@@ -15,6 +15,8 @@ from jitfront.ir import ops
 from jitfront.ir.graph import Value
 from jitfront.ir.types import ArrayType, ListType, ScalarType
 
+_FIRST_WORDS = 6  # with fewer, glibc would not merge the freed lists, and later ones would lie scattered
+
 
 class _List:
     """A list in a register. LLVM is told that its header and its rows alias neither each other nor any array."""
@@ -110,7 +112,7 @@ def _new(op: ops.ListNew, context: LoweringContext) -> Val:
     spare, missing = function.load("ptr", context.frame, at.SPARE_LISTS), function.new_block()
     function.branch(function.compare("eq", spare, NULL), missing, found.add_source([spare]))
     function.block = missing
-    found.jump([context.checked(context.run("ptr", lists.new_spare))])
+    found.jump([context.checked(context.run("ptr", lists.new_spare, op.room or _FIRST_WORDS))])
     rows = _List(context, op.result.type, *found.enter())
     function.store(function.load("ptr", rows.header, at.NEXT_SPARE), context.frame, at.SPARE_LISTS)
     function.store(integer(1), rows.header, at.COUNT)
