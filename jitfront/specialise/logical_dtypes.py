@@ -30,7 +30,7 @@ UNWRAPPERS.update(dict.fromkeys((np.recarray, np.record, np.void), view_of_recor
 def checked_call(ctx: Context, function: Any, operands: Iterable[Abstract], call: Callable[[], Abstract]) -> Abstract:
     """The result of a NumPy function. It answers for the others that it calls, so those are not checked."""
     b = ctx.b
-    _require(ctx, function, given := list(_logical_types(ctx, operands)))
+    _require(ctx, function, given := list(_logical_types(ctx, operands, set())))
     b.legalised, b.in_numpy = frozenset(), True
     try:
         result = call()
@@ -42,18 +42,20 @@ def checked_call(ctx: Context, function: Any, operands: Iterable[Abstract], call
         b.in_numpy = False
     if type(result) is Scalar and result.type.kind == "V":  # which the program could not write to
         raise refusal(result.type)
-    _require(ctx, function, [*b.legalised, *_logical_types(ctx, [result])])  # they may have come from a list or a dtype
+    made = _logical_types(ctx, [result], set())
+    _require(ctx, function, [*b.legalised, *made])  # they may have come from a list or a dtype
     return result
 
 
-def _logical_types(ctx: Context, values: Iterable[Abstract], is_outermost: bool = True) -> Iterator[ScalarType]:
+def _logical_types(ctx: Context, values: Iterable[Abstract], seen: set[int]) -> Iterator[ScalarType]:
     for value in values:
         for part in parts(value):
             if type(part) is Array:
                 if part.element.is_logical:
                     yield part.element
-            elif type(part) is VirtualContainer and part.cls is list and is_outermost:
-                yield from _logical_types(ctx, ctx.content(part).items, False)
+            elif type(part) is VirtualContainer and part.cls is list and part.number not in seen:
+                seen.add(part.number)
+                yield from _logical_types(ctx, ctx.content(part).items, seen)
             elif (number := as_scalar(part)) and number.type.is_logical:
                 yield number.type
 

@@ -12,7 +12,7 @@ from jitfront.specialise import registry
 class Once(dict):
     def __setitem__(self, key, meaning):
         if key in self and self[key].function is not meaning.function:
-            print(name_of(meaning.target), self[key].function.__module__, meaning.function.__module__)
+            print(meaning.target, self[key].function.__module__, meaning.function.__module__)
         super().__setitem__(key, meaning)
 
 registry.MEANINGS = Once(registry.MEANINGS)
