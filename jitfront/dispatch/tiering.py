@@ -95,7 +95,7 @@ class Tier(Protocol):
 
     def resume(self, frames: list[Frame], exits: int) -> None: ...
 
-    def why_parts_suffice(self) -> Diagnostic | None: ...
+    def why_not_whole(self) -> Diagnostic | None: ...
 
     def python_ns(self) -> float: ...
 
@@ -125,7 +125,7 @@ class Family:
         if not self.has_budget:
             return policy
         if self.tier and not (self._has_code or self._refusal or self._retries):
-            self._refusal = self.tier.why_parts_suffice()
+            self._refusal = self.tier.why_not_whole()
         left = self.budget.left + self._latest_work
         return policy._replace(
             may_observe=switches.observing and self._is_first,

@@ -6,6 +6,7 @@ restarts.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from jitfront.helpers import UNWRAPPERS
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value, known, reference
 from jitfront.ir.graph import Value
-from jitfront.ir.types import I64, MAX_SIZE
+from jitfront.ir.types import I64, MAX_SIZE, ListType
 from jitfront.specialise import externals, hazards, in_place, literals
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -72,6 +73,7 @@ from jitfront.specialise.values import (
 
 MAX_ITEMS = 256
 """The most items that a container may have at compile time."""
+_ENOUGH_COPIES = 2
 _ALWAYS_FITS = 1 << 20  # items
 
 
@@ -103,6 +105,7 @@ def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
     is_undecided = ctx.site not in decisions.list_items and ctx.site not in decisions.escaped
     if is_undecided and (shared := list_site_of_field(ctx)) and shared != ctx.site:
         decisions.merged_lists.setdefault(ctx.site, shared)
+    _follow_other_copies(ctx)
     site = creation_site(ctx)
     if site in decisions.escaped:
         return real_container(ctx, content, [], [(ANY_INDEX, item) for item in items])
@@ -118,6 +121,27 @@ def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
             number = Scalar(ctx.b.load(table.value, [ctx.b.add(place, 1)]), True)
             ctx.b.emit(ops.ListAppend(made.value, row_for(ctx, made, number)))
     return made
+
+
+def _follow_other_copies(ctx: Context) -> None:
+    """Each inlined copy of a list display has a site of its own, and would restart to learn what the others have."""
+    decisions, own, place = ctx.decisions, ctx.site, list[Hashable]()
+    for at in ctx.position.chain():
+        place.append((id(at.code), at.block, at.step))
+        if not at.activation.library:
+            break
+    if own in (copies := decisions.list_copies.setdefault(tuple(place), {})):
+        return
+    others, copies[own] = [decisions.list_site(x) for x in itertools.islice(copies, _ENOUGH_COPIES)], None
+    if len(others) < _ENOUGH_COPIES or own in decisions.merged_lists or ctx.policy.budget is None or ctx.transforms:
+        return
+    if len(set(others)) == 1:
+        decisions.merged_lists[own] = others[0]
+    elif decisions.escaped.issuperset(others):
+        decisions.escaped.add(own)
+    elif all(x in decisions.list_items for x in others):
+        decisions.list_items[own], decisions.open_lists[own] = None, ListType(())
+        decisions.list_loops[own] = {ctx.short_loop}
 
 
 def known_items(ctx: Context, value: Abstract) -> tuple[Abstract, ...] | None:

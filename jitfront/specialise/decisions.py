@@ -69,6 +69,8 @@ class Decisions:
     """Where instances are made that cannot stay virtual."""
     merged_lists: dict[Site, Site] = field(default_factory=dict)
     """Lists that must be laid out like another."""
+    list_copies: dict[Hashable, dict[Site, None]] = field(default_factory=dict)
+    """For each place in the source that makes a list, the sites of its inlined and unrolled copies."""
     list_loops: dict[Site, set[Hashable]] = field(default_factory=dict)
     """The short loops that made a list's length, or a dict's keys, vary. Unrolling those may make it constant."""
     open_lists: dict[Site, ListType] = field(default_factory=dict)

@@ -146,7 +146,7 @@ def read_again(
     profiled = _profiled(ctx, kind, key)
     may_be_same = _is_at_entry(holder, kind) and not (stored or ctx.history.results.get(site))
     may_be_same = may_be_same and not _is_counter(ctx, kind, holder, key, example)
-    may_be_same = may_be_same and key not in ctx.accesses.foreseen and not _is_link(ctx, kind, holder, key)
+    may_be_same = may_be_same and subject not in ctx.accesses.foreseen and not _is_link(ctx, kind, holder, key)
     if may_be_same and not (is_there and example is MISSING) and _seems_in_place(ctx, example, profiled):
         expect_no_store(ctx, subject)
         if kind == "item":
@@ -203,14 +203,14 @@ def foresee_changes(ctx: Context) -> None:
     """At the function's start. Code on linked objects gains little from the entry, and would learn each change late."""
     profile = ctx.history.profile
     if profile.stored_names and has_python(ctx) and not ctx.decisions.run_body and profile.heap.has_links():
-        ctx.accesses.foreseen = frozenset(profile.stored_names)
+        ctx.accesses.foreseen = frozenset([*profile.stored_names, ANY_INDEX])
         ctx.note_changes(*profile.stored_names, ANY_INDEX, LENGTH, KEY_ADDED)
 
 
 def _profiled_fields(ctx: Context, holder: External, name: str) -> Templates:
     """What the profile has seen in this field of the instances that the holder may be."""
     heap, classes = ctx.history.profile.heap, dict.fromkeys(map(type, _examples_of(ctx, holder)))
-    populations = filter(None, map(heap.of_class, classes if holder.source is None else ()))
+    populations = filter(None, map(heap.of_class, classes if holder.source is None or ctx.accesses.foreseen else ()))
     return with_stand_ins(ctx, [x for each in populations for x in each.held.get(name, ()) if x is not None])
 
 

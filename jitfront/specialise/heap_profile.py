@@ -182,7 +182,7 @@ def _is_constant_of(example: Any, name: str, value: Any) -> bool:
 def field_names(cls: type) -> list[str]:
     """Those that the class mentions. Asking an instance for its `__dict__` would slow it down for good."""
     members = {name: x for base in reversed(cls.__mro__[:-1]) for name, x in vars(base).items()}
-    codes = [x.__code__ for x in members.values() if type(x) is FunctionType]
+    codes = [x.__code__ for base in cls.__mro__[:-1] for x in vars(base).values() if type(x) is FunctionType]
     fields = members.get("__dataclass_fields__")
     names = dict.fromkeys(
         [*members, *(fields if type(fields) is dict else ()), *(x for c in codes for x in c.co_names)]

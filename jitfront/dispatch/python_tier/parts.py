@@ -39,7 +39,7 @@ WORTH_COMPILING = 5_000_000
 
 _DUE_SHARE = 1 / 16  # a loop or callee with this share of a refused part's heat is tried
 _STACK_TO_COMPILE = 300  # frames
-_MOST_WORK_PER_STEP = 100  # a part that passes the budget with less is large, and did not just blow up
+_LEAST_WORK_PER_STEP, _MOST_WORK_PER_STEP = 40, 100  # for each instruction of a program on objects, unless it blows up
 _MISSES_FOR_FREE = 8  # calls that native code may decline, besides one for every 16 that it takes
 
 
@@ -158,6 +158,17 @@ class Part:
         """The instructions that were seen to run, in it and in all that it enters."""
         return sum(block.size for part in self.descendants() for block in part.profiles if block.count)
 
+    def is_too_large(self) -> bool:
+        """A compilation that passes the budget leaves little for the next, so a smaller part may be the better bet."""
+        size, left = self.code_size(), self.shared.budget.left
+        work = size * _LEAST_WORK_PER_STEP
+        if size >= self.shared.too_large:
+            return True
+        if work <= (left if self.arrays_seen() else left / 2):
+            return False
+        hot = (x for x in self.descendants() if x.heat >= self.heat * (15 / 16 if work <= left else 1 / 2) > 0)
+        return any(x.stage is Stage.OBSERVED and x.code_size() <= size * 3 / 4 for x in hot)
+
     def arrays_seen(self) -> list[Array]:
         blocks = (block for part in self.descendants() for block in part.profiles)
         return [x for block in blocks for seen in block.results.values() for x in seen if isinstance(x, Array)]
@@ -180,7 +191,7 @@ class Part:
         """For a part that has become hot. If it is not refused, its next entry compiles it."""
         if self._is_too_small():
             self.refuse(Reason.UNPROFITABLE())
-        elif self.shared.budget.is_spent or self.code_size() >= self.shared.too_large:
+        elif self.shared.budget.is_spent or self.is_too_large():
             self.refuse(Reason.OVER_BUDGET())
         elif self.shared.has_float_sentinel:
             self.refuse(Reason.IDENTITY("in a program that applies `is` to a float"))

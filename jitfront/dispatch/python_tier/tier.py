@@ -92,14 +92,18 @@ class PythonTier:
             part.refuse(None)
         return function if part.stage is Stage.SETTLED and part.saving() < _ROOT_OVERHEAD else part.to_call(function)
 
-    def why_parts_suffice(self) -> Diagnostic | None:
+    def why_not_whole(self) -> Diagnostic | None:
         """After an observed call. Compiling the whole function would compile its native parts a second time."""
         native = [part for part in self.parts() if part.stage is Stage.NATIVE]
         work = sum(part.work for part in native)
         if work > _COSTLY_PARTS and self._is_rest_small(native):
             self._is_done = True
             return Reason.PARTS_SUFFICE()
-        return Reason.OVER_BUDGET() if work > max(self._shared.budget.left, 0) else None
+        is_hopeless = work > max(self._shared.budget.left, 0) or any(x.is_too_large() for x in self._roots())
+        return Reason.OVER_BUDGET() if is_hopeless else None
+
+    def _roots(self) -> list[FunctionPart]:
+        return [part for part, (code, _) in list(self._parts.values()) if part and code is self._root]
 
     def _is_rest_small(self, native: list[Part]) -> bool:
         """Code on arrays gains from the sizes that only the whole function knows."""
@@ -109,8 +113,7 @@ class PythonTier:
 
     def python_ns(self) -> float:
         """What a call still spends in the interpreter, as far as it was observed."""
-        roots = (part for part, (code, _) in list(self._parts.values()) if part and code is self._root)
-        return NS_PER_STEP * max((part.heat / max(part.entries, 1) for part in roots), default=0)
+        return NS_PER_STEP * max((part.heat / max(part.entries, 1) for part in self._roots()), default=0)
 
     # Calls in the tier
 
