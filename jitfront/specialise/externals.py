@@ -194,8 +194,9 @@ def _is_link(ctx: Context, kind: ops.ReadKind, holder: External, key: Any) -> bo
     if kind != "attribute" or not has_python(ctx) or not is_instance(holder.example):
         return False
     held = peek(kind, holder.example, key, MISSING)
-    if type(held) is type(holder.example) and ctx.policy.may_observe and not ctx.decisions.run_body:
-        raise NeedsProfile
+    if ctx.policy.may_observe and not ctx.decisions.run_body and is_instance(held):
+        if type(held) is type(holder.example) or is_instance(peek(kind, held, key, MISSING)):  # a chain
+            raise NeedsProfile
     return type(held) is not np.ndarray and any(is_linked(ctx, type(x)) for x in (holder.example, held))
 
 

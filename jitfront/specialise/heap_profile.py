@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import field, replace
 from types import FunctionType, MemberDescriptorType
 from typing import Any
@@ -43,7 +43,7 @@ class Member:
 class Population:
     """The instances of one class, or the containers that have turned up at one place."""
 
-    cls: weakref.ref[type]
+    cls: Callable[[], type | None]  # a weak reference
     number: int
     depth: int  # how many containers it lies in
     held: dict[Hashable, Templates] = field(default_factory=dict)
@@ -137,11 +137,16 @@ class HeapProfile:
                 return found
         elif not is_instance(example) or has_finaliser(example):
             return None
+        elif namesake := self._by_place.get(name := (str(cls.__module__), cls.__qualname__)):
+            namesake.cls = lambda: None  # a class that is made anew in each call is not worth compiling for
+            return None
         if (number := len(self.populations)) == _MAX_POPULATIONS:
             return None
         made = Population(weakref.ref(cls), number, nesting + 1 if type(key) is tuple else 0)
         self.populations.append(made)
         self._by_place[key] = made
+        if type(key) is not tuple:
+            self._by_place[name] = made
         return made
 
 

@@ -2,6 +2,8 @@
 
 import statistics
 import sys
+import textwrap
+import unicodedata
 import warnings
 
 import numpy as np
@@ -150,7 +152,7 @@ def test_a_burst_of_exits_is_forgiven(mode):
 
 def test_a_settled_function_calls_no_probes_on_its_way_to_native_code(mode):
     def middle(a):
-        return f"{decay(a, 0.5):.3f}".zfill(9)
+        return textwrap.indent(f"{decay(a, 0.5):.3f}", "> ")
 
     def outer(a):
         return [middle(a) for _ in range(3)]
@@ -163,12 +165,12 @@ def test_a_settled_function_calls_no_probes_on_its_way_to_native_code(mode):
 
 
 def test_what_would_lose_settles_as_the_plain_function(mode):
-    def shouts(words):
-        return [word.upper().center(9) for word in words]
+    def names_of(words):
+        return [unicodedata.name(word) for word in words]
 
-    words, jitted = ["a", "b"] * 200, jit(shouts, mode=mode)
-    assert [jitted(words) for _ in range(4)] == [shouts(words)] * 4
-    assert python_frames(lambda: jitted(words)) == python_frames(lambda: shouts(words))
+    words, jitted = ["a", "b"] * 200, jit(names_of, mode=mode)
+    assert [jitted(words) for _ in range(4)] == [names_of(words)] * 4
+    assert python_frames(lambda: jitted(words)) == python_frames(lambda: names_of(words))
     assert "no faster than the interpreter" in words_of(explain(jitted, words))
 
 
