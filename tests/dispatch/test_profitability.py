@@ -65,6 +65,13 @@ def copies(bodies):
     return len(bodies[1:])
 
 
+def flips(bodies):
+    for i in range(1000):
+        k = i % 10 + 1
+        bodies[: k + 1] = bodies[k::-1]
+    return len(bodies)
+
+
 def moves_in_a_helper(bodies, place=0):
     if place == len(bodies):
         return 0.0
@@ -72,12 +79,12 @@ def moves_in_a_helper(bodies, place=0):
     return moves_in_a_helper(bodies, place + 1)
 
 
-def moves_only_to_fail(bodies):
+def calls_python_only_to_fail(bodies):
     total = 0.0
     for i in range(len(bodies)):
         total += i * 0.5
         if total < 0:
-            moves(bodies)
+            calls_python(bodies)
             raise ValueError
     return total
 
@@ -104,14 +111,17 @@ def bodies():
     return ([Body() for _ in range(300)],)
 
 
-@pytest.mark.parametrize(
-    "function", [moves, calls_python, copies, moves_in_a_helper, returns_a_table, copies_its_own_list]
-)
-def test_work_on_objects_alone_does_not_pay(function, estimates):
+@pytest.mark.parametrize("function", [calls_python, copies, flips, returns_a_table])
+def test_what_python_does_as_quickly_does_not_pay(function, estimates):
     assert not estimates(function, bodies)[-1].pays
 
 
-@pytest.mark.parametrize("function", [moves_arrays, calls_python_between_loops, moves_only_to_fail])
+@pytest.mark.parametrize("function", [moves, moves_in_a_helper, copies_its_own_list])
+def test_work_in_place_pays(function, estimates):
+    assert estimates(function, bodies)[-1].pays
+
+
+@pytest.mark.parametrize("function", [moves_arrays, calls_python_between_loops, calls_python_only_to_fail])
 def test_native_work_pays_for_it(function, estimates):
     assert estimates(function, bodies)[-1].pays
 
@@ -141,7 +151,7 @@ def test_a_close_case_is_observed_and_the_profile_decides(is_taken, estimates, o
         total = 0.0
         for i in range(len(flags)):
             if flags[i]:
-                moves(bodies)
+                bodies[: i % 3 + 1] = bodies[i % 3 :: -1]
             total += i * 0.5
         return total
 
@@ -159,7 +169,7 @@ def test_the_limit_of_a_search_is_not_taken_for_its_length(estimates):
 
 
 def test_fullgraph_refuses_nothing(estimates):
-    assert not estimates(moves, bodies, fullgraph=True)
+    assert not estimates(flips, bodies, fullgraph=True)
 
 
 def test_a_loop_counts_once_for_each_iteration_however_often_it_is_specialised(estimates):
