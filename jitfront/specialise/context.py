@@ -282,10 +282,16 @@ class Context:
         self.b.appended = self.entry.appended = 0
         if (budget := self.policy.budget) is None or self.work <= budget * _SHARE_UNOBSERVED:
             return
-        if self.policy.may_observe and not self.transforms and (self.fallbacks or self.state.changed):
-            raise NeedsProfile  # code that works on Python's objects is likely to need one in the end
+        if self.policy.may_observe and not self.transforms and self._seems_to_need_profile(budget):
+            raise NeedsProfile
         if self.work > budget:
             raise GiveUp(Reason.OVER_BUDGET())
+
+    def _seems_to_need_profile(self, budget: int) -> bool:
+        """Code that works on objects is likely to in the end. Finding that out late would leave no budget."""
+        if self.state.changed or (self.layout_uses and self.open_outlines):
+            return True
+        return self.work > 2 * budget * _SHARE_UNOBSERVED and bool(self.fallbacks or self.layout_uses)
 
     def count_steps(self, steps: int, price: float) -> None:
         self.steps += steps
