@@ -65,7 +65,7 @@ CASES = [
     (lambda a: a * time.perf_counter(), [V], "time.perf_counter()", "read the clock"),
     (lambda a: open("data").read(), [V], "compile open()", "read and write"),
     (lambda a: np.save("data", a), [V], "numpy.save()", "read and write"),
-    (lambda s: re.split(",", s), ["a,b"], "re.split()", "work on text"),
+    (lambda s: re.split(",", s), ["a,b"], "re.split()", "plain methods of str"),
     (lambda a: np.i0(a), [V], "numpy.i0()", "supported"),
     (lambda a: np.summ(a), [V], "'summ'", "spelling"),
     (lambda a: np.sum(a, foo=1), [V], "numpy.sum() with the argument 'foo'", "check the arguments"),

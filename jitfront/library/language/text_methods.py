@@ -53,7 +53,7 @@ _ERRORS = tuple(map(Const, ("strict", "ignore", "replace")))
 
 
 def _each(names: str, *classes: Any) -> Callable[[Rule], Rule]:
-    """Give these methods a rule, which takes the method first. A later rule replaces an earlier one."""
+    """Give these methods a rule, which takes the method first."""
 
     def register(function: Rule) -> Rule:
         def checked(method: Any, ctx: Context, text: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Any:
@@ -67,8 +67,9 @@ def _each(names: str, *classes: Any) -> Callable[[Rule], Rule]:
     return register
 
 
-@_each("""capitalize casefold center expandtabs ljust lower lstrip removeprefix removesuffix replace rjust rstrip strip
-swapcase title translate upper zfill copy""")
+@_each("capitalize center copy expandtabs ljust rjust title translate zfill")
+@_each("lstrip rstrip strip removeprefix removesuffix")
+@_each("lower upper swapcase replace", bytes, bytearray)
 def _changed(method: Any, ctx: Context, text: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
     if method is str.translate and [*map(type, arguments)] == [External] and class_of(arguments[0]) is dict:
         return Text(direct.call_trusting(ctx, method, text, *arguments))
@@ -88,8 +89,8 @@ def _in_case(method: Any, ctx: Context, text: Abstract, /) -> Abstract:
     return either(ctx, b.less(code, ASCII), in_ascii, lambda: _changed(method, ctx, text))
 
 
-@_each("""isalnum isalpha isascii isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle isupper
-startswith endswith""")
+@_each("isalnum isalpha isascii isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle isupper")
+@_each("startswith endswith", bytes, bytearray)
 def _test(method: Any, ctx: Context, text: Abstract, /, *arguments: Abstract) -> Abstract:
     def by_python() -> Abstract:
         return direct.number(ctx, bool, direct.call(ctx, method, text, *arguments))
@@ -100,7 +101,7 @@ def _test(method: Any, ctx: Context, text: Abstract, /, *arguments: Abstract) ->
     return either(ctx, ctx.b.less(code, ASCII), lambda: python_number(strings.is_among(ctx, code, method)), by_python)
 
 
-@_each("find rfind index rindex count")
+@_each("find rfind index rindex count", bytes, bytearray)
 def _place(method: Any, ctx: Context, text: Abstract, /, *arguments: Abstract) -> Abstract:
     return python_number(
         ctx.b.bounded(direct.number(ctx, int, direct.call(ctx, method, text, *arguments)).value, -1, MAX_SIZE)
