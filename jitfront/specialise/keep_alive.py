@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Iterable, Sequence, Set
 
@@ -31,6 +32,7 @@ from jitfront.specialise.values import (
     parts,
 )
 
+_FREES_LAST_VARIABLE_FIRST = sys.version_info >= (3, 14)
 _ADDRESSES = [Const(name) for name in ("ctypes", "__array_interface__", "__array_struct__")]
 
 
@@ -73,7 +75,8 @@ def release(ctx: Context, registers: Registers, names: Iterable[str]) -> None:
     if _holds_any(ctx):
         places = {name: place for place, name in enumerate(ctx.position.code.co_varnames)}
         names = sorted(filter(is_variable, registers.keys() & names), key=lambda x: (places.get(x, len(places)), x))
-        _keep_until_now(ctx, _objects(ctx, [registers[name] for name in names], ctx.state.heap))
+        values = [registers[name] for name in (names[::-1] if _FREES_LAST_VARIABLE_FIRST else names)]
+        _keep_until_now(ctx, _objects(ctx, values, ctx.state.heap))
 
 
 def release_items(ctx: Context, before: Heap) -> None:

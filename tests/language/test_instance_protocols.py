@@ -287,6 +287,10 @@ def test_a_key_that_changes_keeps_its_hash(mode):
     assert [*numbers.values()] == [*range(30)] and is_found and Visit(1) not in numbers
 
 
+def test_the_callers_table_asks_the_key_itself():
+    agree(lambda seen, n: [Visit(k) in seen for k in range(n)], lambda: ({Visit(3), 4}, 30), fullgraph=False)
+
+
 def test_a_nan_in_a_key_is_equal_only_to_itself():
     agree(lambda n: len({Cell(0, k * float("inf")) for k in [0] * n}), (30,), fullgraph=False)
 

@@ -5,6 +5,7 @@ import functools
 import gc
 import heapq
 import math
+import sys
 from dataclasses import dataclass, field, replace
 from unittest import mock
 
@@ -492,7 +493,9 @@ def test_a_return_frees_objects_in_the_order_of_their_variables_and_containers(m
 
     freed = []
     f(1), jit(f, mode=mode)(1)
-    assert freed[:6] == freed[6:] == ["first value", "second value", "last item", "first item", "z", "a"]
+    by_variable = [["first value", "second value"], ["last item", "first item"], ["z"], ["a"]]
+    in_order = by_variable[::-1] if sys.version_info >= (3, 14) else by_variable
+    assert freed[:6] == freed[6:] == [name for names in in_order for name in names]
 
 
 class Tree:
