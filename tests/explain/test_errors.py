@@ -50,7 +50,7 @@ def with_a_match(pair):
 def with_a_growing_tuple(a):
     items = ()
     for x in a[a > 1]:
-        items = items + (x,)  # here
+        items = items + (x, items)  # here
     return items
 
 
@@ -78,7 +78,7 @@ CASES = [
     (lambda a, k: a.sum(axis=k[0]), [V, np.array([0])], "sum(): the axis must be known", "a constant"),
     (lambda a: a + 1, [np.lib.stride_tricks.as_strided(V, (3,), (0,))], "elements overlap", "a copy"),
     (lambda x: x + 1, [Fraction(1, 2)], "`+` on a fractions.Fraction", "float()"),
-    (lambda x: x + 1, [2**70], "an int past 64 bits", "use a float"),
+    (lambda x: x + 1, [2**200], "an int past 64 bits", "use a float"),
     (lambda a: helper(a), [V], "helper() without its argument 'b'", "Python would refuse"),
     (lambda n: cached(n), [3], "lru_cache", "undecorated"),
     (lambda a: eval("a"), [V], "eval()", "name the variables"),

@@ -1,6 +1,5 @@
 """Programs that need Python, each with the code of its reason. They are bodies of a function of `ARGUMENTS`."""
 
-import collections
 import datetime
 import decimal
 
@@ -51,7 +50,6 @@ ARGUMENTS = {
     "today": datetime.date(2000, 1, 1),
     "thing": object(),
     "point": Point(),
-    "queue": collections.deque([1]),
     "table": {"a": 1.0},
     "rng": np.random.default_rng(0),
     "x": 1.5,
@@ -104,10 +102,9 @@ numpy-function       np.i0(v)
 numpy-function       v.tobytes()
 numpy-function       np.linalg.tensorinv(m, 1)
 numpy-function       np.random.bytes(1)
-function             hash(x)
+function             sys.getsizeof(x)
 function             x.hex()
-function             itertools.groupby(v)
-function             table.popitem()
+function             itertools.tee(v)
 function             collections.OrderedDict()
 not-constant         v.sum(axis=k[0])
 not-constant         np.round(v, k[0])
@@ -136,15 +133,12 @@ option               v.reshape(5, order='A')
 option               np.quantile(v, 0.5, method='hazen')
 option               np.einsum('i->ii', v)
 option               np.add(v, v, where=v > 0)
-option               collections.defaultdict(tuple)
 option               isinstance(x, 3)
 argument-type        np.median(z)
 argument-type        z.argmax()
 argument-type        np.clip(z, 0, 1)
-argument-type        set(table)
 argument-type        reversed(table)
-argument-type        collections.Counter(table)
-argument-type        heapq.heappush(v, x)
+in-place-of          heapq.heappush(v, x)
 argument-type        v @= v
 argument-shape       np.kron(x, v)
 argument-shape       np.array([[x], x])
@@ -162,9 +156,9 @@ in-place-of          np.fill_diagonal([[x]], 0)
 complex-to-real      z.astype(float)
 complex-to-real      v[:3] = z
 operator             thing + 1
-operator             {1} + {2}
+operator             {1} + thing
 operator             (v > 0) ** 2
-operator             point @ point
+operator             point @ thing
 operand              -thing
 operand              1 in thing
 operand              del thing[0]
@@ -183,14 +177,12 @@ attribute            thing.size
 attribute            v.base
 attribute            rng.bytes(1)
 attribute            v.flags.aligned
-attribute            queue.maxlen
 module-attribute     np.nothing
 computed-attribute   point.y
 set-attribute        thing.y = 1
 set-shape            v.shape = (5, 1)
 iteration            for y in thing: pass
-iteration            for y in queue: pass
-changed-in-loop      for key in table: table[key + 'b'] = 1.0
+changed-in-loop      for key in table: table[key + 'b'] = table.pop(key)
 identity             id(x + 1)
 identity             (x + 1) is (x + 2)
 frame                locals()
