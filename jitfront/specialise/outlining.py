@@ -121,14 +121,14 @@ def _note_varying(ctx: Context, code: CodeType, first: Abstract, later: Abstract
 
 def _as_before(ctx: Context, code: CodeType, tree: Virtual, template: Abstract) -> Abstract:
     varying = ctx.decisions.varying_parameters.get((id(code), _signature(tree, exact=True)), {})
-    places = count()
+    return _joined_in_turn(ctx, map(varying.get, count()), template)
 
-    def widen(value: Abstract) -> Abstract:
-        if isinstance(value, Virtual) and _has_fields(value):
-            return value.with_items(map(widen, value.items))
-        return join(ctx, value, varying.get(next(places), value))
 
-    return widen(template)
+def _joined_in_turn(ctx: Context, others: Iterator[Abstract | None], value: Abstract) -> Abstract:
+    """With each argument and field joined to the next of the `others`."""
+    if isinstance(value, Virtual) and _has_fields(value):
+        return value.with_items(_joined_in_turn(ctx, others, item) for item in value.items)
+    return join(ctx, value, next(others) or value)
 
 
 def _pairs(a: Abstract, b: Abstract) -> Iterator[tuple[Abstract, Abstract]]:
