@@ -49,8 +49,8 @@ def with_a_match(pair):
 
 def with_a_growing_tuple(a):
     items = ()
-    for x in a[a > 1]:
-        items = items + (x, items)  # here
+    for _ in a[a > 1]:
+        items = items + (items,)  # here
     return items
 
 
