@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.builder import TRUE, as_value, placeholder
-from jitfront.ir.graph import Value
+from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, OBJECT, RECORD, ListType, Type
 from jitfront.specialise import wide_ints
 from jitfront.specialise.aborts import Restart, Unsupported
@@ -143,7 +143,7 @@ def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
             return one_of(ctx, items, a, b)
         case NativeList() | NativeRecord(), NativeList() | NativeRecord() if a.site != b.site:
             restart_for(ctx, *_merge_sites(ctx, a, b))
-        case External(example=FunctionType(), source=Source() as source), External(source=Source()):
+        case External(example=FunctionType(), source=Source() as source), _ if _are_at_entry(ctx, a, b):
             # A method that is found by way of two classes stays the entry's, where its code and globals are guarded.
             ctx.entry.guard(
                 ctx.entry.identical(a.value, b.value), EntryGuard(Expects.IDENTITY, source, identity(a.example))
@@ -154,6 +154,12 @@ def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
             return External(Phi(OBJECT), a.example, None)
     assert isinstance(a, NativeList | NativeRecord | Object)
     return replace(a, value=Phi(a.value.type))
+
+
+def _are_at_entry(ctx: Context, *values: Abstract) -> bool:
+    """A template that has outlasted a restart holds values of an earlier entry."""
+    held = [x.value if isinstance(x, External) and x.source else None for x in values]
+    return all(x is not None and (isinstance(x, Constant) or x in ctx.entry.values) for x in held)
 
 
 def keeps_origins(ctx: Context) -> bool:

@@ -21,11 +21,12 @@ CALLS = ("first", "first", "second", "first", "second")
 
 _PATH = Path(__file__).with_name("prelude.py")
 _PRELUDE = compile(_PATH.read_text(), str(_PATH), "exec")
-_ATTRIBUTES = {"__class__", *re.findall(r"\.(\w+)", _PATH.read_text())}
 _VIEWS = tuple(type(view) for view in ({}.keys(), {}.values(), {}.items()))
 _ATOMS = {int, float, bool, str, bytes, type(None)}
 _CONTAINERS = (list, dict, set, collections.deque, bytearray, array.array)
 _heap_bytes = runpy.run_path(str(_PATH.parents[2] / "benchmarks" / "peak.py"))["heap_bytes"]
+# CPython's cache of class attributes gathers references to their names.
+_clear_caches = getattr(sys, "_clear_internal_caches", sys._clear_type_cache)
 _numbers = itertools.count()
 
 
@@ -148,6 +149,7 @@ def _measure(function, module, constants, into, generation):
     for maker in ("first", "second"):
         _call(function, module, maker)
     gc.collect(generation)
+    _clear_caches()
     into[:] = sys.getallocatedblocks(), _heap_bytes(), *map(sys.getrefcount, constants)
 
 
@@ -158,8 +160,7 @@ def _drift(function, module, code, rounds, generation):
     """
     literals = [x for inner in code.co_consts if isinstance(inner, types.CodeType) for x in inner.co_consts]
     classes = [x for x in vars(module).values() if isinstance(x, type)]
-    # CPython's cache of class attributes gathers references to their names.
-    constants = [x for x in (*literals, *classes, True, False, None) if not (type(x) is str and x in _ATTRIBUTES)]
+    constants = [*literals, *classes, True, False, None]
     names = ["blocks", "bytes", *(f"references to {x!r}" for x in constants)]
     before, after = np.zeros((2, len(names)), int)
     rises, falls = np.ones((2, len(names)), bool)

@@ -138,6 +138,7 @@ def serve():
     faulthandler.register(signal.SIGPROF, chain=True)
     resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     sys.unraisablehook = lambda _: None
+    gc.freeze()  # or else the first compilation would move its garbage to the oldest generation
     while requests.peek():
         case, start = pickle.load(requests), time.process_time()
         signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS)
