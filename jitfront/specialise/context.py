@@ -329,6 +329,8 @@ class Context:
         self.outlines[mark.outlines :] = kept
         for builder, (region, length, scope) in zip((self.b,) if kept else (self.b, self.entry), mark.builders):
             builder.region = region
+            if builder is self.entry:
+                self.entry.values.difference_update(x for op in region.ops[length:] for x in op.results)
             del region.ops[length:]
             builder.forget_after(scope)
         del self.edges[mark.edges :], self.fallbacks[mark.fallbacks :]

@@ -145,7 +145,7 @@ def _until_no_restart(
             ctx.b.unchecked = ()  # tests that still wait refer back to the context
             ctx.ledger.clear()  # and so do the positions in generators
             for outline in ctx.outlines:
-                outline.logs = None
+                outline.logs, outline.callees = None, {}
         break
     return _Attempt(ctx, body, assessment._replace(work=work), is_finished)
 

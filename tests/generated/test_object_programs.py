@@ -64,7 +64,7 @@ KEPT = []
         ("value", lambda result, p, d: d.update({0: d.pop(0)})),
         ("references", lambda result, p, d: KEPT.append(p)),
         ("leak", lambda result, p, d: KEPT.append(d[0])),
-        ("leak", lambda result, p, d: ctypes.CDLL(None).malloc(24)),
+        ("leak", lambda result, p, d: ctypes.CDLL(None).malloc(2000)),  # too large for a cached block
     ],
 )
 def test_the_oracle_finds(kind, spoil):

@@ -98,7 +98,7 @@ _SORTS = {
         "u v",
         "None ; 'a' ; '' ; <int> ; <number> ; <list> ; <node>",
         "<number> ; <optional> ; <list> ; <dict> ; <set> ; <sized> ; <link> ; <record> ; <array> ; <pair>"
-        " ; <condition> ; (<any>, <any>) ; [<any>] ; {'a': <any>} ; <dict>.items() ; type(<any>) ; f'{<number>}'"
+        " ; <condition> ; (<any>, <any>) ; [<any>] ; {'a': <any>} ; <dict>.items() ; type(<any>) ; f'{y}'"
         " ; <any>[0]",
     ),
     "condition": Sort(

@@ -170,6 +170,7 @@ class Child:
     def _start(self):
         tests = Path(__file__).parents[1]
         variables = {"PYTHONHASHSEED": "0", "PYTHONMALLOC": "debug", "MALLOC_PERTURB_": "165"} | dict(os.environ)
+        variables["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"  # cached blocks would hide a small leak
         variables["PYTHONPATH"] = os.pathsep.join([str(tests.parent), str(tests)])
         command = [sys.executable, "-P", "-c", f"import {__name__} as running; running.serve()"]
         self.errors = tempfile.TemporaryFile("w+", errors="replace")

@@ -73,3 +73,29 @@ def test_a_cycle_releases_what_it_holds_of_the_callers(mode, fails):
         gc.collect()
         assert watch() is None
     assert is_compiled(jitted)
+
+
+def length_of(node):
+    return 0 if node is None else 1 + length_of(node.low)
+
+
+def keys_of(nodes):
+    for node in nodes:
+        yield node.key
+
+
+def drain(nodes):
+    total = sum(keys_of(nodes)) + length_of(nodes[0])
+    nodes.clear()
+    return total
+
+
+def test_compiling_leaves_no_garbage_that_holds_an_argument(mode):
+    jitted, nodes = jit(drain, mode=mode, fullgraph=True), [Node(1), Node(2)]
+    watches = [*map(weakref.ref, nodes)]
+    gc.disable()
+    try:
+        assert jitted(nodes) == 4
+        assert [watch() for watch in watches] == [None, None]
+    finally:
+        gc.enable()
