@@ -203,7 +203,7 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
         ctx.decide(Verdict.INLINE, code)
     template = _as_before(ctx, code, tree, template)
     outline = Outlined(loose, Graph(code.co_name, Region()), template, changed, resumable, is_handled)
-    if direct and resumable and (result := _profiled_result(ctx)):
+    if direct and resumable and (result := _profiled_result(ctx, tree)):
         untouched = as_tree(refs_in(template), from_tree(template)[1])
         outline.summary = Summary(make_tuple([*untouched.items, result]), changed, writes=True, exits=True)
     try:
@@ -214,13 +214,13 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
     return _emit_call(ctx, outline, tree)
 
 
-def _profiled_result(ctx: Context) -> Abstract | None:
+def _profiled_result(ctx: Context, arguments: Abstract) -> Abstract | None:
     """A recursion that starts from the right template of its result is built only once."""
     seen = ctx.history.profile.results(ctx.position.basic_block, ctx.position.step)
     templates = with_stand_ins(ctx, seen)
     if ctx.position.basic_block.instructions[ctx.position.step :][:1] and _is_unused(ctx.position):
         return NONE if ctx.history.profile.has_run(ctx.position.basic_block) else None
-    if not templates or not all(x and all(_is_foreseen(ctx, part) for part in parts(x)) for x in templates):
+    if not templates or not all(x and all(_is_foreseen(ctx, y, arguments) for y in parts(x)) for x in templates):
         return None
     return reduce(partial(join, ctx), filter(None, templates))
 
@@ -229,10 +229,11 @@ def _is_unused(position: Position) -> bool:
     return position.basic_block.instructions[position.step].target is None
 
 
-def _is_foreseen(ctx: Context, part: Abstract) -> bool:
-    """False for what the function may well keep virtual or native."""
+def _is_foreseen(ctx: Context, part: Abstract, arguments: Abstract) -> bool:
+    """False for what the function may well keep virtual or native, such as nodes when it is given no real one."""
     if isinstance(part, External):
-        return is_linked(ctx, type(part.example))
+        given = (x for x in parts(arguments) if isinstance(x, External))
+        return is_linked(ctx, type(part.example)) and any(is_linked(ctx, type(x.example)) for x in given)
     return isinstance(part, Scalar) or part == NONE or tuple_items(part) is not None
 
 

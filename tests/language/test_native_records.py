@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from oracle import MODES
 
-from jitfront import jit
+from jitfront import jit, switches
 from jitfront.dispatch import compiler
 from jitfront.ir import ops
 from jitfront.ir.evaluate import evaluate
@@ -253,6 +253,14 @@ def test_instances_that_are_only_made_and_returned_are_objects(monkeypatch):
     check(lambda n: parents_and_children(n), (40,), records=False)
     check(lambda n: [Point(k, k) for k in range(n)], (40,), records=False)
     check(walked, (40,))
+
+
+def test_a_profile_does_not_make_objects_of_a_recursions_nodes(monkeypatch):
+    def f(n):
+        return search_tree(n).other.key
+
+    monkeypatch.setattr(switches, "observing", True)
+    check(f, (40,), (40,), (40,), fullgraph=False)
 
 
 def test_a_tuple_on_a_cycle_has_all_its_items():
