@@ -57,7 +57,9 @@ def lower_graph(
     for each, name in unit.symbols.items():
         context = outermost(unit, each) if each is graph else functions.Called(unit, each)
         control, function = _Control(context), context.function
-        control.in_huge_loop = each is not graph and control.efforts.is_huge(each.body)  # its callers may repeat it
+        if each is not graph:
+            control.efforts.note_called(each.body)
+            control.in_huge_loop = control.efforts.is_huge(each.body)  # its callers may repeat it
         control.region(each.body)
         context.close()
         effort, is_long = control.efforts.finish(runs_once=each is graph), function.size > LONG_FUNCTION

@@ -11,6 +11,7 @@ from jitfront.codegen.llvm.extractor import Blocks, Extractor
 from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.partition import Separable
 from jitfront.ir.graph import Op, Region
+from jitfront.ir.ops import Kernel
 from jitfront.records import NamedTuple
 
 LONG_FUNCTION = 300  # values
@@ -43,6 +44,12 @@ class Efforts:
         self.effort = Effort.TIDY  # that the code since the latest mark needs
         self._candidates: list[_Candidate] = []
         self._in_sections = self._in_loops = 0  # values
+        self._most_operations = SECTION
+
+    def note_called(self, body: Region) -> None:
+        """For a graph that others call. If it has kernels they take its time, so the rest is cut up much sooner."""
+        if any(isinstance(op, Kernel) for op in body.walk()):
+            self._most_operations = LONG_FUNCTION
 
     def need(self, effort: Effort) -> None:
         self.effort = max(self.effort, effort)
@@ -67,7 +74,7 @@ class Efforts:
         self._end_section(mark, falls_through)
 
     def is_huge(self, region: Region) -> bool:
-        return sum(1 for _ in region.walk()) > SECTION
+        return sum(1 for _ in region.walk()) > self._most_operations
 
     def in_sections(self, ops: Sequence[Op], least: Effort) -> Iterator[Op]:
         """Gives the operations of a region that is in a loop, and cuts what is written for them into sections."""
