@@ -10,6 +10,7 @@ clock. Only their ratios matter.
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 from collections import deque
@@ -76,7 +77,7 @@ def estimate(ctx: Context, body: Region) -> Estimate:
     """For a body that has just been specialised, and the guards in `ctx.entry`."""
     frequencies = Frequencies(ctx, body)
     python = _FRAME + sum(times * _interpreted(position) for position, times in frequencies.instructions())
-    python += _ITEM_IN_C * sum(frequencies.iterations.values())
+    python += sum(count * _per_item(frequencies.instruction_of.get(op)) for op, count in frequencies.iterations.items())
     native, uses_objects = _NATIVE_ENTRY, False
     on_objects = sum(_on_objects(op, frequencies) for op in ctx.entry.region.ops)
     for op, times in frequencies.of_op.items():
@@ -107,6 +108,7 @@ _ITEM_IN_C = 2.5  # where a builtin loops, as in `sum(items)` or `items[:]`
 _PROBE = 16.0  # hashing a key and finding it, whether an instruction or a builtin's loop does so
 _NEXT_KEY = 4.0  # the extra for going over a table, and not a list
 _CHARACTER, _JOINING = 8.0, 24.0  # the extra for reading one as an object; the operator `+` on text
+_ITEM_COPIED_DEEPLY = 100.0
 _COPY_OF_ITEMS = 40.0  # a short slice, which counts a reference to each item
 _TEMPORARY_ELEMENT = 0.3  # NumPy's extra for each element, since it fuses nothing
 _OPERATOR, _BUILTIN, _INSTANCE = 8.0, 25.0, 110.0
@@ -140,6 +142,13 @@ def _interpreted(position: Position) -> float:
     if made_by(function, getattr):  # a method of a builtin or of NumPy's
         return _UFUNC if str((class_of(function.items[0]) or object).__module__).startswith("numpy") else _BUILTIN
     return _called(function.value, arguments) if isinstance(function, Const) else _FRAME
+
+
+def _per_item(position: Position | None) -> float:
+    """What Python spends for each iteration of the library's loops in this instruction."""
+    steps = position.basic_block.instructions[position.step :] if position else []
+    callee = position.registers.get(str(steps[0].operands[0])) if position and steps and steps[0].operands else None
+    return _ITEM_COPIED_DEEPLY if callee == Const(copy.deepcopy) else _ITEM_IN_C
 
 
 def _called(function: Any, arguments: list[Abstract]) -> float:
