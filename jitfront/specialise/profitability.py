@@ -237,6 +237,7 @@ _SPARE_NUMBER, _SPARE_CONTAINER = 3.0, 15.0
 _MATERIALISE, _COLLECTION, _CALL, _RECORD = 15.0, 35.0, 40.0, 90.0
 _THUNK, _MAKER = 50.0, 300.0  # the frame that a fallback is called from; a function of ours that builds an object
 _COPIED_ITEM, _LOOK_FOR_FINALISER = 6.0, 10.0
+_SORTED_STRING = 200.0  # beyond CPython's sort, which has a comparison of its own for strings
 _DIRECT = 18.0  # for the calls that `codegen/llvm/lower/containers.py` makes without a tuple of arguments
 _CALLED_DIRECTLY = {
     **dict.fromkeys(map(id, (operator.setitem, operator.delitem, operator.contains, setattr)), _DIRECT),
@@ -246,6 +247,8 @@ _CALLED_DIRECTLY = {
 
 
 def _on_objects(op: Op, frequencies: Frequencies) -> float:
+    if isinstance(op, ops.Call) and op.function.name == "_merge_sort" and op.arguments[0].type == ListType((OBJECT,)):
+        return _SORTED_STRING * frequencies.rows(op.arguments[0])
     if isinstance(op, ops.Read):
         return _IN_PLACE if op.is_in_place and frequencies.of_op.get(op, 1) != 1 else _READS[op.kind]
     if isinstance(op, ops.Builtin) and op.function in _ON_TEXT:
