@@ -123,7 +123,7 @@ def renews_one_of_two(a, key="m"):
 
 TRIES = {
     **{renews: 1, updates_in_place: 1, counts_in_a_cell: 1, keeps_its_array: 2, fills_lists: 1, sums_into_a_list: 2},
-    **{sums_from_zero: 1, sums_python_floats: 1, only_seems_to_promote: 3, binds_in_the_loop: 1},
+    **{sums_from_zero: 1, sums_python_floats: 1, only_seems_to_promote: 2, binds_in_the_loop: 1},
     **{extends_what_it_reads: 1, walks_a_list: 1, renews_an_entry: 1, renews_one_of_two: 3},
 }
 

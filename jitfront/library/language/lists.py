@@ -407,6 +407,11 @@ def swap(ctx: Context, items: Abstract, first: Abstract, second: Abstract) -> No
         ctx.side_effect()
         ctx.note_changes(ANY_INDEX)
         ctx.accesses.shrunk.add(id(items.example))
+    elif isinstance(items, External):  # a gradient takes back only the writes that are calls
+        moved = [Object(ctx.b.fetch("index", items.value, place)) for place in places]
+        for place, item in zip((second, first), moved):
+            externals.write(ctx, operator.setitem, (items, place, item), ANY_INDEX)
+        ctx.accesses.shrunk.add(id(items.example))
     else:
         ctx.call(Const(_swap), items, first, second)
 

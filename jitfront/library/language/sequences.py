@@ -132,7 +132,7 @@ def tuple_(ctx: Context, iterable: Abstract, /) -> Abstract:
         count = ctx.constant(python_number(iterable.shape[0]), "the length of a tuple")
         if count <= containers.MAX_ITEMS:
             return make_tuple([iterators.item(ctx, iterable, as_value(place)) for place in range(count)])
-    if is_sequence(iterable) and not isinstance(iterable, NativeList):
+    if is_sequence(iterable) and not (isinstance(iterable, NativeList) and has_python(ctx)):
         with _unless_run_time_will_do(ctx):
             return make_tuple(fixed_items(ctx, iterable, "a tuple"))
     return _as_tuple(ctx, lists.joined(ctx, iterable))
