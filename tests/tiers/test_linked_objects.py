@@ -1,14 +1,16 @@
 """Programs on the caller's trees and graphs of instances, and how the budget treats large ones."""
 
 import statistics
+from unittest import mock
 
 import pytest
 from tiered import native_parts, parts_of, stressed
 
 from jitfront import explain, jit
+from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch import tiering
 from jitfront.dispatch.python_tier import tier
-from jitfront.dispatch.python_tier.parts import Stage
+from jitfront.dispatch.python_tier.parts import Part, Stage
 
 
 class Node:
@@ -177,6 +179,25 @@ def test_the_copies_of_a_list_display_keep_their_own_types(mode):
 
 
 # The budget
+
+
+def test_a_refused_recursion_reaches_its_native_parts_at_every_depth(mode):
+    def search(first, depth):
+        total = 0
+        for _ in range(2 if depth else 0):
+            total += walk(first, depth)
+            total += search(first, depth - 1)
+        return total
+
+    def only_walk(part):
+        return promote(part) if part.name == "walk" else part.refuse(Reason.OVER_BUDGET())
+
+    jitted, promote = jit(search, mode=mode), Part.promote
+    with stressed("native parts", hot=30_000), mock.patch.object(Part, "promote", only_walk):
+        assert [jitted(chain(300), 4) for _ in range(4)] == [search(chain(300), 4)] * 4
+        before = sum(x.cache.table.hits for x in parts_of(jitted) if x.cache)
+        assert jitted(chain(300), 4) == search(chain(300), 4)
+    assert sum(x.cache.table.hits for x in parts_of(jitted) if x.cache) - before == 30
 
 
 def test_the_code_around_a_costly_part_is_not_compiled_for_the_little_that_it_takes(mode, monkeypatch):

@@ -143,7 +143,6 @@ class LoopPart(Part):
         is_for = isinstance(region.cfg.blocks[region.head].terminator, Next)
         self._count = owner.probes.counter(region.head) if is_for else _decline
         self._steps_at_entry, self._was_hot = 0, False
-        self._postponed = 0.0  # the heat of the runs that were not worth compiling for
         self._exits, self._completed = 0, 0.0  # side exits, and the iterations in native code before them
         self._in_python: dict[CFG, FunctionType] = {}
         self._entry: Entry | None = None
@@ -183,10 +182,10 @@ class LoopPart(Part):
             rest = left * self.heat / max(self.iterations, 1)
             self.iterations += left
             self.heat += rest
-            self._postponed += rest
+            self.foreseen += rest
             self.shared.clock.bulk += rest
             self.shared.budget.earn(rest * NS_PER_STEP)
-            if not self.is_due and self._postponed < parts.WORTH_COMPILING and not self._is_too_small():
+            if not self.is_due and self.foreseen < parts.WORTH_COMPILING and not self._is_too_small():
                 return
         if self.region.closes_outer_block:
             self.refuse(Reason.UNDER_HANDLER("the end of a loop"))

@@ -108,6 +108,7 @@ class Part:
         self.profiles: list[BlockProfile] = []  # of its own blocks
         self.entries = self.steps = 0
         self.heat = 0.0
+        self.foreseen = 0.0  # the share of the heat that is an estimate for the rest of a loop's runs
         self.work = 0  # that its native code took to compile
         self.cache: VariantCache | None = None
         self._since = 0, 0.0
@@ -116,6 +117,7 @@ class Part:
         self._awaited: list[Part] = []
         self._deadline = 0, 0.0
         self._plan = -1, Plan()
+        self._outside = -1, 1  # kept, since a settled part is asked at each call
 
     # Measuring
 
@@ -146,10 +148,15 @@ class Part:
             pending += new
         return seen
 
+    def _entries_from_outside(self) -> int:
+        if self._outside[0] != self.entries:
+            recursive = sum(count for part in self.descendants() for child, count in part.children() if child is self)
+            self._outside = self.entries, max(self.entries - recursive, 1)
+        return self._outside[1]
+
     def mean_heat(self) -> float:
         """The heat of one entry from outside. Compiled code makes its recursive calls by itself."""
-        recursive = sum(count for part in self.descendants() for child, count in part.children() if child is self)
-        return self.heat / max(self.entries - recursive, 1)
+        return self.heat / self._entries_from_outside()
 
     def is_hot(self) -> bool:
         return self.is_due or self.steps >= 2 * HOT or self.heat >= WORTH_COMPILING
@@ -240,11 +247,13 @@ class Part:
             if inner.saved > 0:
                 loops, sites, saved = loops | inner.loops, sites | inner.sites, saved + inner.saved
         for site in self.sites:
-            gain = sum(count * callee.saving() for callee, count in list(site.callees.items()))
+            gain = sum(count * callee.saving_in(self) for callee, count in list(site.callees.items()))
             gain -= site.calls * self.OVERHEAD / 4
-            if gain > 0 or (saved > -gain and self in site.callees):  # a recursion has to stay in this form
+            # A recursion has to stay in this form.
+            if gain > 0 or (saved > -gain and any(self in callee.descendants() for callee in list(site.callees))):
                 sites, saved = sites | {site}, saved + gain
-        return Plan(frozenset(loops), frozenset(sites), saved)
+        # The parts inside were only counted in the iterations that were observed.
+        return Plan(frozenset(loops), frozenset(sites), saved * (1 + self.foreseen / max(self.heat - self.foreseen, 1)))
 
     def saving(self) -> float:
         """The heat that each entry saves over plain Python. It is 0 unless the gain is safe."""
@@ -253,6 +262,12 @@ class Part:
             return max(self.mean_heat() / 2 + self.plan().saved / max(self.entries, 1) - self.OVERHEAD, 0)
         saved = self.plan().saved - self.entries * 3 * self.OVERHEAD  # its function is made anew for each entry
         return saved / max(self.entries, 1) if saved > self.heat / 10 else 0
+
+    def saving_in(self, caller: Part | None) -> float:
+        """A call from outside a recursion also brings what its inner calls save."""
+        if self.stage is Stage.NATIVE or not (saving := self.saving()) or (caller and caller in self.descendants()):
+            return self.saving()
+        return saving * max(self.entries, 1) / self._entries_from_outside()
 
     # Native code
 

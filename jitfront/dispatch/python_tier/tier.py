@@ -90,7 +90,8 @@ class PythonTier:
             part.settle()
         elif part.stage is Stage.OBSERVED and part.entries:
             part.refuse(None)
-        return function if part.stage is Stage.SETTLED and part.saving() < _ROOT_OVERHEAD else part.to_call(function)
+        is_plain = part.stage is Stage.SETTLED and part.saving_in(None) < _ROOT_OVERHEAD
+        return function if is_plain else part.to_call(function)
 
     def why_not_whole(self) -> Diagnostic | None:
         """After an observed call. Compiling the whole function would compile its native parts a second time."""
