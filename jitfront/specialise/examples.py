@@ -71,6 +71,12 @@ def has_finaliser(example: object) -> bool:
     return peek("class", type(example), "__del__", None) is not None
 
 
+def has_plain_class(example: object) -> bool:
+    """Whether its class can be hashed and compared without running a metaclass's code."""
+    meta = type(type(example))
+    return meta is type or all(peek("class", meta, x, None) is vars(object)[x] for x in ("__hash__", "__eq__"))
+
+
 def is_constant(example: Any) -> bool:
     """Whether the object is best compiled in, and guarded by value or identity."""
     return _is_constant_by_kind(example) or id(example) in OVERLOADS or registry.is_known(example)
@@ -126,6 +132,8 @@ def template_of(
     example: Any, keep_examples: bool = True, depth: int = 0, room: int = MAX_NESTED_ITEMS
 ) -> Abstract | None:
     """The template in which native code takes an object like `example`, if there is one."""
+    if not has_plain_class(example):
+        return None
     if as_scalar(number := Const(example)) or is_wide(number):
         return widened(number)
     if type(example) is np.ndarray:

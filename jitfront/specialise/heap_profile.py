@@ -14,7 +14,7 @@ from typing import Any
 
 from jitfront.ir.fold import peek
 from jitfront.records import dataclass
-from jitfront.specialise.examples import MAX_TEMPLATES, has_finaliser, is_instance, template_of
+from jitfront.specialise.examples import MAX_TEMPLATES, has_finaliser, has_plain_class, is_instance, template_of
 from jitfront.specialise.sources import MAX_TUPLE_DEPTH, MISSING, sample
 from jitfront.specialise.stores import ANY_INDEX, ANY_KEY, KEYS, Templates
 from jitfront.specialise.templates import distinct
@@ -109,6 +109,8 @@ class HeapProfile:
 
     def _template(self, example: Any, place: tuple[int, ...], depth: int, nesting: int) -> Abstract | None:
         """`depth` counts the objects around it in this look, and `nesting` the containers around its place."""
+        if not has_plain_class(example):
+            return None
         template = template_of(example, keep_examples=False)
         if isinstance(template, Virtual) and isinstance(example, tuple) and len(place) <= MAX_TUPLE_DEPTH:
             pairs = enumerate(zip(tuple.__iter__(example), template.items))

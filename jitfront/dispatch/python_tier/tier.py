@@ -30,7 +30,7 @@ MAX_OBSERVED_CODE = 20_000
 
 _OBSERVED_EXITS = 8  # of one variant; later ones resume without probes. After half of these its parts are tried.
 _ROOT_OVERHEAD = 1000  # heat, for a call that reaches the tier by way of a miss
-_COSTLY_PARTS = 16_000  # work
+_COSTLY_PARTS = 28_000  # work. Below that the whole is worth its wait, since it can keep its containers native
 _SMALL_REST = 1 / 16  # of the heat of the native parts
 
 
