@@ -193,6 +193,17 @@ def short_lists_kept(n, fails):
     return sum(len(row) for row in rows)
 
 
+@program(100_000)
+def short_lists_between_long_ones(n, fails):
+    rows = []
+    for k in range(n):
+        window = [(k + j) * 0.5 for j in range(100 + k % 50)]
+        total = sum(window)
+        rows.append([total, total / 2, total / 4, total / 8])
+    check(fails)
+    return sum(row[0] for row in rows)
+
+
 @program(500_000)
 def dict_kept(n, fails):
     table = {}

@@ -195,9 +195,14 @@ def free_list(frame: int, rows: int) -> None:
 @inline
 def _free_spare_lists(frame: int) -> None:
     while word[frame + at.SPARE_LISTS]:
-        rows = word[frame + at.SPARE_LISTS]
-        word[frame + at.SPARE_LISTS] = word[rows + at.NEXT_SPARE]
-        _free_memory(rows)
+        free_spare_list(frame)
+
+
+@inline
+def free_spare_list(frame: int) -> None:
+    rows = word[frame + at.SPARE_LISTS]
+    word[frame + at.SPARE_LISTS] = word[rows + at.NEXT_SPARE]
+    _free_memory(rows)
 
 
 @inline

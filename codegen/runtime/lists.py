@@ -10,11 +10,17 @@ _MOST_ROWS = 1 << 44  # more than any memory holds, and few enough that their si
 
 
 def new_spare(frame: int, words: int) -> int:
-    """A list as `frames.free_list` would leave it. Its first block follows its header, so a short one needs no more."""
+    """A list as `frames.free_list` would leave it, in place of the latest spare one, if there is any.
+
+    Its first block follows its header, so a short one needs no more.
+    """
+    if word[frame + at.SPARE_LISTS]:
+        frames.free_spare_list(frame)
     rows: int = c.malloc(at.LIST_HEADER + 8 * words)
     if not rows:
         return frames.out_of_memory(frame)
     c.memset(rows, 0, at.LIST_HEADER)
+    word[rows + at.NEXT_SPARE] = word[frame + at.SPARE_LISTS]
     word[rows + at.ROWS] = rows + at.LIST_HEADER
     word[rows + at.ROWS_BLOCK] = rows + at.LIST_HEADER
     word[rows + at.ROW_ROOM] = words

@@ -51,6 +51,15 @@ def test_cycles_are_freed_during_a_long_call(name, mode):
     assert PEAK["peak_bytes"](jitted, (400_000, False, None)) < 12e6  # kept, they would take 30 MB or more
 
 
+def test_a_short_list_that_is_kept_takes_no_block_of_a_long_one(mode):
+    function = PROGRAMS["short_lists_between_long_ones"][0]
+    jitted = jit(function, mode=mode, dynamic=True)
+    for n in (10, 20, 30):
+        assert jitted(n, False) == function(n, False)
+    assert is_compiled(jitted)
+    assert PEAK["peak_bytes"](jitted, (50_000, False)) < 20e6  # those blocks would take 50 MB
+
+
 def tie(n, payload, fails):
     first = last = Node(payload)
     for _ in range(n):

@@ -16,6 +16,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import ArrayType, ListType, ScalarType
 
 _FIRST_WORDS = 6  # with fewer, glibc would not merge the freed lists, and later ones would lie scattered
+_FEW_WORDS = 16
 
 
 class _List:
@@ -107,10 +108,21 @@ class _List:
 
 @lowers(ops.ListNew)
 def _new(op: ops.ListNew, context: LoweringContext) -> Val:
-    """It takes the frame's latest spare list, with its block."""
+    """It takes the frame's latest spare list, with its block.
+
+    A large block must come from this very operation, which the address of its kinds identifies. Else each short list
+    that is kept would take the block of a long one that has just been dropped.
+    """
     function, found = context.function, Join(context.function, "spare", ["ptr"])
     spare, missing = function.load("ptr", context.frame, at.SPARE_LISTS), function.new_block()
-    function.branch(function.compare("eq", spare, NULL), missing, found.add_source([spare]))
+    latest, present, large = _List(context, op.result.type, spare), function.new_block(), function.new_block()
+    kinds = function.module.table("i8", [*latest.kinds, len(function.labels) % 127])
+    function.branch(function.compare("eq", spare, NULL), missing, present)
+    function.block = present
+    function.branch(function.compare("sgt", latest.get(at.ROW_ROOM), _FEW_WORDS), large, found.add_source([spare]))
+    function.block = large
+    is_own = function.compare("eq", function.load("ptr", spare, at.ROW_KINDS), kinds)
+    function.branch(is_own, found.add_source([spare]), missing)
     function.block = missing
     found.jump([context.checked(context.run("ptr", lists.new_spare, op.room or _FIRST_WORDS))])
     rows = _List(context, op.result.type, *found.enter())
@@ -120,7 +132,7 @@ def _new(op: ops.ListNew, context: LoweringContext) -> Val:
     rows.set(at.ROW_ROOM, function.value("i64", f"udiv {rows.get(at.ROW_ROOM)}, {max(len(rows.kinds), 1)}"))
     rows.set(at.ROW_WORDS, integer(len(rows.kinds)))
     rows.set(at.ROWS_HOLD_REFERENCES, integer(any(rows.kinds)))
-    rows.set(at.ROW_KINDS, function.module.table("i8", rows.kinds or [at.PLAIN_WORD]))
+    rows.set(at.ROW_KINDS, kinds)
     return rows.header
 
 
