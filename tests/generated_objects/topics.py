@@ -248,7 +248,7 @@ TOPICS = {
         " ; if d: log.append(d.popitem()) ; if d: del d[next(iter(d))] ; if <condition>: d.clear() ; dd = <dict>"
         " ; d, dd = dd, d ; d |= <dict> ; c[<key>] += 1 ; c[<key>] += 1 ; c[<key>] -= <int> ; cc.update(<keys>)"
         " ; cc.subtract(<keys>) ; del c[<key>] ; gs[<key>].append(<item>) ; gs.setdefault(<key>, []).append(<item>)"
-        " ; gs[<key>] = xs ; python_call(dict.clear, d) ; python_call(operator.setitem, d, <key>, <item>)"
+        " ; gs[<key>] = xs ; python_call(type(d).clear, d) ; python_call(operator.setitem, d, <key>, <item>)"
         " ; d[<oddkey>] = <item> ; d[<key>] = <any> ; log.append(d) ; d.update(zip(<keys>, <list>))",
         [
             *_over("e", "d", "<dict>.values()", "list(d)", "reversed(d)", "c", "sorted(d)"),

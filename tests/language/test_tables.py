@@ -420,3 +420,11 @@ def test_a_stored_dict_with_fixed_keys_is_a_record(mode):
 @pytest.mark.parametrize("change", range(3))
 def test_a_dict_whose_keys_change_is_no_record(change):
     same_text(rows_that_change, (40, change))
+
+
+def test_popping_members_that_are_sets_or_long_tuples(mode):
+    def f(n):
+        groups, runs = {frozenset(range(k)) for k in range(n)}, {tuple(range(k)) for k in range(n)}
+        return [(len(groups.pop()), sum(runs.pop())) for _ in range(n)]
+
+    assert jit(f, mode=mode, fullgraph=True, dynamic=True)(9) == f(9)

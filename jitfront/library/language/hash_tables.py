@@ -201,18 +201,24 @@ def _remove(kind: type, entries: Any, slots: Any, slot: int) -> None:
     _truncate(entries, last)
 
 
-@subroutine
 def pop_member(members: Any) -> Any:
-    """Of a set that is not empty: the first from its finger on."""
+    """Of a set that is not empty. The member may hold lists, which no subroutine can return."""
     kind, entries, slots = _lists(members)
+    slot = _advance_finger(kind, entries, slots)
+    member = _row(entries, _word(slots, slot) - 1)[1]
+    _remove(kind, entries, slots, slot)
+    return member
+
+
+@subroutine
+def _advance_finger(kind: type, entries: Any, slots: Any) -> Any:
+    """Past the next slot that holds a member, which it gives."""
     mask = _word(slots, MASK)
     position = _seek(kind, entries, slots, _word(slots, FINGER) & mask)
     if position > mask:
         position = _seek(kind, entries, slots, 0)
     _put(slots, FINGER, _small(position) + 1)
-    member = _row(entries, _word(slots, slot := FIRST_SLOT + _small(position)) - 1)[1]
-    _remove(kind, entries, slots, slot)
-    return member
+    return FIRST_SLOT + _small(position)
 
 
 @subroutine_for(native_tables.trim)
