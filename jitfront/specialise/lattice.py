@@ -143,7 +143,7 @@ def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
             return one_of(ctx, items, a, b)
         case NativeList() | NativeRecord(), NativeList() | NativeRecord() if a.site != b.site:
             restart_for(ctx, *_merge_sites(ctx, a, b))
-        case External(example=FunctionType(), source=Source() as source), _ if _are_at_entry(ctx, a, b):
+        case External(example=FunctionType(), source=Source() as source), External() if _are_at_entry(ctx, a, b):
             # A method that is found by way of two classes stays the entry's, where its code and globals are guarded.
             ctx.entry.guard(
                 ctx.entry.identical(a.value, b.value), EntryGuard(Expects.IDENTITY, source, identity(a.example))
