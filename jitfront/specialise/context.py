@@ -60,6 +60,7 @@ WORK_PER_JOINED = 5  # for each path that meets others, and for each few registe
 _WORK_PER_APPEND, _WORK_PER_REACHED = 0.8, 0.25  # for each operation emitted, and each value walked
 
 _SHARE_UNOBSERVED = 1 / 5  # of the budget, past which code that works on Python's objects is observed first
+_SHARE_WITH_FALLBACKS = 1 / 4  # likewise if its fallbacks change nothing, as a print does
 _ALLOCATIONS = (ops.Alloc, ops.Map, ops.ListNew, ops.RecordNew, ops.Box)
 
 
@@ -291,7 +292,7 @@ class Context:
         """Code that works on objects is likely to in the end. Finding that out late would leave no budget."""
         if self.state.changed or (self.layout_uses and self.open_outlines):
             return True
-        return self.work > 2 * budget * _SHARE_UNOBSERVED and bool(self.fallbacks or self.layout_uses)
+        return bool(self.fallbacks) and self.work > budget * _SHARE_WITH_FALLBACKS
 
     def count_steps(self, steps: int, price: float) -> None:
         self.steps += steps
