@@ -171,9 +171,9 @@ class Part:
         work = size * _LEAST_WORK_PER_STEP
         if size >= self.shared.too_large:
             return True
-        if work <= (left if self.arrays_seen() else left / 2):
+        if work <= left * (3 / 4 if self.arrays_seen() else 1 / 2):
             return False
-        hot = (x for x in self.descendants() if x.heat >= self.heat * (15 / 16 if work <= left else 1 / 2) > 0)
+        hot = (x for x in self.descendants() if x.heat >= self.heat * (7 / 8 if work <= left else 1 / 2) > 0)
         return any(x.stage is Stage.OBSERVED and x.code_size() <= size * 3 / 4 for x in hot)
 
     def arrays_seen(self) -> list[Array]:

@@ -97,10 +97,10 @@ class PythonTier:
         """After an observed call. Compiling the whole function would compile its native parts a second time."""
         native = [part for part in self.parts() if part.stage is Stage.NATIVE]
         work = sum(part.work for part in native)
-        if work > _COSTLY_PARTS and self._is_rest_small(native):
+        is_hopeless = work > max(self._shared.budget.left, 0) or any(x.is_too_large() for x in self._roots())
+        if (is_hopeless or work > _COSTLY_PARTS) and self._is_rest_small(native):
             self._is_done = True
             return Reason.PARTS_SUFFICE()
-        is_hopeless = work > max(self._shared.budget.left, 0) or any(x.is_too_large() for x in self._roots())
         return Reason.OVER_BUDGET() if is_hopeless else None
 
     def _roots(self) -> list[FunctionPart]:
