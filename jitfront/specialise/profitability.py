@@ -1,8 +1,7 @@
 """The cost model that says whether compiled code would beat the interpreter.
 
-Native arithmetic always does. But code that works on Python's objects goes through CPython's general functions, where
-the interpreter has inline caches, and each call to Python has to box its operands and check afterwards what has
-changed. So both sides are added up, weighted by `frequencies.py`.
+Native arithmetic always does. But work on Python's objects gains less, and each call to Python has to box its operands
+and check afterwards what has changed. So both sides are added up, weighted by `frequencies.py`.
 
 Prices are nanoseconds, from microbenchmarks under CPython 3.11. They are constants, so that no verdict depends on a
 clock. Only their ratios matter.
