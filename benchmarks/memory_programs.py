@@ -37,6 +37,11 @@ class Sample:
         self.re, self.im = k * 0.5, k * 0.25
 
 
+class Prefix:
+    def __init__(self):
+        self.longer, self.count = {}, 0
+
+
 @dataclass
 class Event:
     time: float
@@ -51,6 +56,13 @@ def insert(node, key):
     else:
         node.high = insert(node.high, key)
     return node
+
+
+def depth_of(node, key):
+    depth = 0
+    while node is not None and node.key != key:
+        node, depth = node.low if key < node.key else node.high, depth + 1
+    return depth
 
 
 @program(400_000)
@@ -101,6 +113,28 @@ def tree_returned(n, fails):
         root = insert(root, k * 2654435761 % 1000003)
     check(fails)
     return root
+
+
+@program(200_000)
+def tree_used_and_returned(n, fails):
+    root, total = None, 0
+    for k in range(n):
+        root = insert(root, k * 2654435761 % 1000003)
+    for _ in range(3):
+        for k in range(n):
+            total += depth_of(root, k * 5)
+    check(fails)
+    return root, total
+
+
+@program(200_000)
+def tree_at_a_side_exit(n, fails):
+    root = None
+    for k in range(n):
+        root = insert(root, k * 2654435761 % 1000003)
+    number = (-1.0 - depth_of(root, n)) ** 0.5  # which is complex
+    check(fails)
+    return number, root.key
 
 
 @program(400_000)
@@ -252,6 +286,73 @@ def groups_returned(n, fails):
         groups[k // 3].append(k % 100)
     check(fails)
     return groups
+
+
+@program(150_000)
+def small_sets_kept(n, fails):
+    neighbours = {k: set() for k in range(n)}
+    for k in range(n):
+        neighbours[k].add(k % 100)
+        neighbours[k * 7 % n].add(k % 50 + 100)
+        neighbours[k * 11 % n].add(k % 50 + 150)
+        neighbours[k * 13 % n].add(k % 50 + 200)
+    check(fails)
+    return sum(len(others) for others in neighbours.values())
+
+
+@program(150_000)
+def small_dicts_kept(n, fails):
+    rows = [{} for _ in range(n)]
+    for k in range(3 * n):
+        rows[k // 3][k % 100] = k % 7
+    check(fails)
+    return sum(len(row) for row in rows)
+
+
+@program(300_000)
+def empty_dicts_kept(n, fails):
+    rows = [{} for _ in range(n)]
+    for k in range(0, n, 10):
+        rows[k][k % 100] = k % 7
+    check(fails)
+    return sum(len(row) for row in rows)
+
+
+@program(150_000)
+def dicts_of_eight_kept(n, fails):
+    rows = [{} for _ in range(n)]
+    for k in range(8 * n):
+        rows[k // 8][k % 100] = k % 7
+    check(fails)
+    return sum(len(row) for row in rows)
+
+
+@program(40_000)
+def trie_of_dicts(n, fails):
+    root, count = {}, 0
+    for k in range(n):
+        node = root
+        for letter in str(k * 2654435761 % 1000000007):
+            if letter not in node:
+                node[letter] = {}
+                count += 1
+            node = node[letter]
+    check(fails)
+    return count
+
+
+@program(40_000)
+def trie_of_instances(n, fails):
+    root = Prefix()
+    for k in range(n):
+        node = root
+        for letter in str(k * 2654435761 % 1000000007):
+            if letter not in node.longer:
+                node.longer[letter] = Prefix()
+            node = node.longer[letter]
+            node.count += 1
+    check(fails)
+    return len(root.longer)
 
 
 @program(300_000)

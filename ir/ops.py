@@ -386,7 +386,7 @@ class Gufunc(Op, effect=_WRITES):
 
 
 class ListNew(Op, effect=_READS):
-    """An empty list. `room` is a hint: the number of words that it will soon hold."""
+    """An empty list. `room` is a hint: the number of rows that it will soon hold."""
 
     room: int | None = None
 

@@ -161,7 +161,7 @@ def release(frame: int, header: int) -> None:
     if word[header + at.RECORD_LAYOUT] & at.IS_RECORD:
         call(word[word[frame + at.HEAP] + at.HEAP_FREE], frame, header)
         return
-    if word[header + at.ROW_KINDS]:
+    if word[header + at.ROW_LAYOUT]:
         free_list(frame, header)
         return
     root = word[header + at.ROOT_OBJECT]
@@ -172,15 +172,33 @@ def release(frame: int, header: int) -> None:
         release_mortal(root)
 
 
+@inline
+def row_words(rows: int) -> int:
+    count: int = word[word[rows + at.ROW_LAYOUT] + at.ROW_WORDS]
+    return count
+
+
+@inline
+def holds_references(rows: int) -> int:
+    holds: int = word[word[rows + at.ROW_LAYOUT] + at.ROW_HOLDS_REFERENCES]
+    return holds
+
+
+@inline
+def row_kinds(rows: int) -> int:
+    kinds: int = word[rows + at.ROW_LAYOUT] + at.ROW_KINDS
+    return kinds
+
+
 def free_list(frame: int, rows: int) -> None:
     """A few small lists are kept until the call ends, so a loop that makes and drops them needs no malloc."""
-    if word[rows + at.ROWS_HOLD_REFERENCES]:
+    if holds_references(rows):
         release_rows(frame, rows, 0, word[rows + at.ROW_COUNT])
     if word[rows + at.ROWS_OBJECT]:
         release_object(frame, word[rows + at.ROWS_OBJECT])
         word[rows + at.ROWS_OBJECT] = 0
     block, latest = word[rows + at.ROWS_BLOCK], word[frame + at.SPARE_LISTS]
-    words = word[rows + at.ROW_ROOM] * word[rows + at.ROW_WORDS] + ((word[rows + at.ROWS] - block) >> 3)
+    words = word[rows + at.ROW_ROOM] * row_words(rows) + ((word[rows + at.ROWS] - block) >> 3)
     behind = word[latest + at.SPARES_BEHIND] + 1 if latest else 0
     if words > MOST_SPARE_WORDS or behind == MOST_SPARE_LISTS:
         _free_memory(rows)
@@ -213,10 +231,10 @@ def _free_memory(rows: int) -> None:
 
 
 def release_rows(frame: int, rows: int, start: int, stop: int) -> None:
-    if word[rows + at.ROWS_HOLD_REFERENCES]:
-        width = word[rows + at.ROW_WORDS]
+    if holds_references(rows):
+        width = row_words(rows)
         for row in range(stop - 1, start - 1, -1):  # as CPython does, which finalisers can tell
-            release_words(frame, word[rows + at.ROWS] + 8 * width * row, word[rows + at.ROW_KINDS], width)
+            release_words(frame, word[rows + at.ROWS] + 8 * width * row, row_kinds(rows), width)
 
 
 @inline

@@ -54,10 +54,13 @@ LONG_OVERDRAFT = -WORK_BUDGET - 1  # a budget so far spent that `poll` always re
 PLAIN_WORD, COUNTED_WORD, OBJECT_WORD = range(3)
 
 # The header of a buffer. New data follow it, and the root's sizes and strides precede it.
-COUNT, ROOT_OBJECT, BLOCK, CAPACITY, LENT, ROOT_ELEMENT, ROOT_RANK, ROW_KINDS, HEADER = range(0, 72, 8)
-# A list has the same COUNT, and differs from a buffer by having ROW_KINDS.
-ROWS, ROW_COUNT, ROW_ROOM, ROW_WORDS, ROWS_HOLD_REFERENCES, ROWS_OBJECT = range(8, 56, 8)
-ROWS_BLOCK, LIST_HEADER = HEADER, HEADER + 8  # ROWS lies further on in this memory once the first rows are removed
+COUNT, ROOT_OBJECT, BLOCK, CAPACITY, LENT, ROOT_ELEMENT, ROW_LAYOUT, ROOT_RANK, HEADER = range(0, 72, 8)
+# A list has the same COUNT, and differs from a buffer by having a ROW_LAYOUT. It is no larger than Python's.
+# ROWS lies further on in the memory at ROWS_BLOCK once the first rows are removed.
+ROWS, ROW_COUNT, ROW_ROOM, ROWS_BLOCK, ROWS_OBJECT = range(8, ROW_LAYOUT, 8)
+LIST_HEADER = ROW_LAYOUT + 8
+# The layout of a row. ROW_SITE tells apart the operations that make lists. ROW_KINDS has a byte for each word.
+ROW_WORDS, ROW_HOLDS_REFERENCES, ROW_SITE, ROW_KINDS = range(0, 32, 8)
 # A spare list has its ROW_ROOM in words, and these in place of its counts.
 NEXT_SPARE, SPARES_BEHIND = COUNT, ROW_COUNT
 

@@ -12,7 +12,7 @@ _MOST_ROWS = 1 << 44  # more than any memory holds, and few enough that their si
 def new_spare(frame: int, words: int) -> int:
     """A list as `frames.free_list` would leave it, in place of the latest spare one, if there is any.
 
-    Its first block follows its header, so a short one needs no more.
+    Its first block follows its header, so a list display needs no other.
     """
     if word[frame + at.SPARE_LISTS]:
         frames.free_spare_list(frame)
@@ -34,17 +34,17 @@ def reserve(frame: int, rows: int, count: int) -> int:
         return 1
     if count > _MOST_ROWS:
         return frames.out_of_memory(frame)
-    room = max(count, room + (room >> 1) + 4)
+    room = max(count, room + (room >> 1) + 3)  # malloc rounds up to an odd number of words
     block = word[rows + at.ROWS_BLOCK]
     if block != word[rows + at.ROWS]:
-        c.memmove(block, word[rows + at.ROWS], 8 * word[rows + at.ROW_WORDS] * word[rows + at.ROW_COUNT])
+        c.memmove(block, word[rows + at.ROWS], 8 * frames.row_words(rows) * word[rows + at.ROW_COUNT])
         word[rows + at.ROWS] = block
     is_first = block == rows + at.LIST_HEADER
-    moved = c.realloc(0 if is_first else block, 8 * max(word[rows + at.ROW_WORDS], 1) * room)
+    moved = c.realloc(0 if is_first else block, 8 * max(frames.row_words(rows), 1) * room)
     if not moved:
         return frames.out_of_memory(frame)
     if is_first:
-        c.memcpy(moved, block, 8 * word[rows + at.ROW_WORDS] * word[rows + at.ROW_COUNT])
+        c.memcpy(moved, block, 8 * frames.row_words(rows) * word[rows + at.ROW_COUNT])
     word[rows + at.ROWS] = moved
     word[rows + at.ROWS_BLOCK] = moved
     word[rows + at.ROW_ROOM] = room
@@ -56,7 +56,7 @@ def splice(frame: int, rows: int, start: int, stop: int, count: int) -> int:
 
     The rows on the shorter side move. Returns one more than their number, or 0 if there is no memory.
     """
-    size = 8 * word[rows + at.ROW_WORDS]
+    size = 8 * frames.row_words(rows)
     growth, after = count - (stop - start), word[rows + at.ROW_COUNT] - stop
     moves_front = start < after and size
     if moves_front:
@@ -64,7 +64,7 @@ def splice(frame: int, rows: int, start: int, stop: int, count: int) -> int:
             return 0
     elif stop + after + growth > word[rows + at.ROW_ROOM] and not reserve(frame, rows, stop + after + growth):
         return 0
-    if word[rows + at.ROWS_HOLD_REFERENCES]:
+    if frames.holds_references(rows):
         frames.release_rows(frame, rows, start, stop)
     first = word[rows + at.ROWS]
     word[rows + at.ROW_COUNT] += growth
@@ -83,7 +83,7 @@ def splice(frame: int, rows: int, start: int, stop: int, count: int) -> int:
 
 def _move_up(frame: int, rows: int, least: int) -> int:
     """Make room before the first row. As much is left after the last, or each end would keep taking it."""
-    count, size = word[rows + at.ROW_COUNT], 8 * word[rows + at.ROW_WORDS]
+    count, size = word[rows + at.ROW_COUNT], 8 * frames.row_words(rows)
     spare = least + (count >> 2) + 2
     if not reserve(frame, rows, count + 2 * spare):
         return 0
@@ -95,9 +95,9 @@ def _move_up(frame: int, rows: int, least: int) -> int:
 
 
 def retain_rows(frame: int, rows: int, start: int, count: int) -> None:
-    width = word[rows + at.ROW_WORDS]
+    width = frames.row_words(rows)
     for column in range(width):
-        kind = byte[word[rows + at.ROW_KINDS], column]
+        kind = byte[frames.row_kinds(rows), column]
         for row in range(start, start + count if kind != at.PLAIN_WORD else start):
             value = word[word[rows + at.ROWS], width * row + column]
             if value and kind == at.OBJECT_WORD:

@@ -204,7 +204,7 @@ def _collect(frame: int, node: int, words: int) -> int:
 def _rows(frame: int, rows: int, fields: int, node: int, words: int) -> int:
     result: int = c.PyList_New(0)
     word[rows + at.ROWS_OBJECT] = result  # at once, since a record among the items may hold the list
-    size, row = 8 * word[rows + at.ROW_WORDS], 0
+    size, row = 8 * frames.row_words(rows), 0
     while result and row < word[rows + at.ROW_COUNT]:
         c.memcpy(fields, word[rows + at.ROWS] + size * row, size)
         item = build(frame, node, words)
@@ -224,13 +224,13 @@ def give_back(frame: int, rows: int, count: int) -> None:
     """Drop the first rows of a list, so that it and its object are never both held in full."""
     frames.release_rows(frame, rows, 0, count)
     start = word[rows + at.ROWS]
-    word[rows + at.ROWS] += 8 * word[rows + at.ROW_WORDS] * count
+    word[rows + at.ROWS] += 8 * frames.row_words(rows) * count
     word[rows + at.ROW_COUNT] -= count
     word[rows + at.ROW_ROOM] -= count
     if count >= ROWS_AT_ONCE:
         memory.give_back(max(start - memory.PAGE + 1, word[rows + at.ROWS_BLOCK]), word[rows + at.ROWS])
         is_due = not word[rows + at.ROW_COUNT] // ROWS_AT_ONCE % _BATCHES_PER_TRIM
-        if is_due and word[rows + at.ROWS_HOLD_REFERENCES] and at.LINUX:
+        if is_due and frames.holds_references(rows) and at.LINUX:
             c.malloc_trim(0)  # the lists that the rows held
 
 

@@ -53,7 +53,7 @@ def allocate(size: int, prefix: int, zeroed: int) -> int:
     word[header + at.BLOCK] = block
     word[header + at.CAPACITY] = capacity
     word[header + at.LENT] = 0
-    word[header + at.ROW_KINDS] = 0
+    word[header + at.ROW_LAYOUT] = 0
     return header
 
 

@@ -34,7 +34,7 @@ def build(frame: int, node: int, words: int) -> int:
     is_placed &= is_good
     if flags & IS_CONSUMED:
         materialise.give_back(frame, slots, word[slots + at.ROW_COUNT])
-    size, number = 8 * word[entries + at.ROW_WORDS], 0
+    size, number = 8 * frames.row_words(entries), 0
     while number < word[entries + at.ROW_COUNT]:
         row, slot = word[entries + at.ROWS] + size * number, 0
         if is_placed:
@@ -108,7 +108,7 @@ def _lay_out(frame: int, made: int, entries: int, header: int) -> int:
             word[slot] = word[c._PySet_Dummy]
             word[slot + py.SET_ENTRY_HASH] = -1
         elif held:
-            row = word[entries + at.ROWS] + 8 * word[entries + at.ROW_WORDS] * (held - 1)
+            row = word[entries + at.ROWS] + 8 * frames.row_words(entries) * (held - 1)
             word[slot + py.SET_ENTRY_HASH] = word[row]
             word[row] = slot
     return 1

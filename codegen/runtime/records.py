@@ -13,6 +13,7 @@ from jitfront.codegen.runtime.machine import byte, c, c_int, call, inline, optim
 
 FIRST_CHUNK, CHUNK, FEW_BYTES = 3 << 8, 7 << 13, 1 << 12
 DEEPEST = 32  # past this, freeing and filling wait for the outermost record, so a long chain takes no stack
+MANY_BYTES = 1 << 20  # past this, all linked records that are consumed wait, so that their chunks empty in turn
 FEW_WORDS = 24
 _SETTER_SLOT = 55  # Py_tp_descr_set
 TRIMS = 32  # how often a heap is searched for empty chunks while it is consumed
@@ -209,11 +210,11 @@ def _recount(heap: int, holder: int, change: int) -> None:
     if word[holder + at.RECORD_LAYOUT] & at.IS_RECORD:
         kinds = _layout(holder) + at.LAYOUT_KINDS
         width = word[_layout(holder) + at.LAYOUT_COUNTED]
-    elif word[holder + at.ROW_KINDS] and word[holder + at.ROWS_HOLD_REFERENCES]:
+    elif word[holder + at.ROW_LAYOUT] and frames.holds_references(holder):
         words = word[holder + at.ROWS]
         rows = word[holder + at.ROW_COUNT]
-        kinds = word[holder + at.ROW_KINDS]
-        width = word[holder + at.ROW_WORDS]
+        kinds = frames.row_kinds(holder)
+        width = frames.row_words(holder)
     else:
         return
     for row in range(rows):
@@ -275,11 +276,12 @@ def _box(frame: int, record: int) -> int:
         word[record + at.RECORD_OBJECT] = made
         if not made:
             return 0
-        may_wait = word[heap + at.HEAP_FILLING] >= DEEPEST and _is_cyclic(record)
-        if not (_push(frame, heap + at.HEAP_UNFILLED, record) if may_wait else _fill(frame, record)):
+        is_large = word[frame + at.KEEPS_OBJECTS] & at.CONSUMES and word[heap + at.HEAP_CYCLIC_SIZE] > MANY_BYTES
+        may_wait = word[heap + at.HEAP_FILLING] >= (1 if is_large else DEEPEST) and _is_cyclic(record)
+        if not (_enqueue(frame, heap + at.HEAP_UNFILLED, record) if may_wait else _fill(frame, record)):
             return 0
         while not word[heap + at.HEAP_FILLING] and word[heap + at.HEAP_UNFILLED + COUNT]:
-            waiting = _pop(heap + at.HEAP_UNFILLED)
+            waiting = _dequeue(heap + at.HEAP_UNFILLED)
             is_filled = _fill(frame, waiting)
             frames.release(frame, waiting)
             if not is_filled:
@@ -325,6 +327,36 @@ def _pop(records: int) -> int:
     word[records + COUNT] -= 1
     record: int = word[word[records + ITEMS], word[records + COUNT]]
     return record
+
+
+@optimised
+def _enqueue(frame: int, records: int, record: int) -> int:
+    """The stack is kept as a priority queue, with the lowest address first."""
+    if not _push(frame, records, record):
+        return 0
+    items, place = word[records + ITEMS], word[records + COUNT] - 1
+    while place and word[items, (place - 1) >> 1] > record:
+        word[items, place] = word[items, (place - 1) >> 1]
+        place = (place - 1) >> 1
+    word[items, place] = record
+    return 1
+
+
+@optimised
+def _dequeue(records: int) -> int:
+    items, last = word[records + ITEMS], _pop(records)
+    lowest: int = word[items]
+    place = 0
+    child = 1
+    while child < word[records + COUNT]:
+        child += word[items, child + 1] < word[items, child]  # `last` still lies just past the end
+        if word[items, child] >= last:
+            break
+        word[items, place] = word[items, child]
+        place = child
+        child = 2 * child + 1
+    word[items, place] = last
+    return lowest
 
 
 @optimised

@@ -112,7 +112,7 @@ def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
     if site not in decisions.list_items:
         return ctx.allocate(list, content, site)
     open_type = None if decisions.list_items[site] else decisions.open_lists.get(site)
-    made = NativeList(ctx.b.emit(ops.ListNew(), open_type or list_type(ctx, site)).result, site)
+    made = NativeList(ctx.b.emit(ops.ListNew(len(items) or None), open_type or list_type(ctx, site)).result, site)
     table = literals.table_of_numbers(ctx, items)
     for item in items[:1] if table else items:
         append(ctx, made, item)

@@ -80,8 +80,8 @@ def complete(ctx: Context, body: Region, returned: Sequence[Abstract]) -> None:
 def _better_as_objects(ctx: Context, body: Region, returned: Sequence[Abstract]) -> list[Abstract]:
     """The records that may be returned in any number, and that the function does too little with.
 
-    An object is made more quickly at once than from a record. And a tree is not materialised in the order of its
-    memory, so its records and its objects would both be held in full.
+    An object is made more quickly at once than from a record. And a tree's records are freed in time only if its
+    nodes are older than their children, or else both they and the objects may be held in full.
     """
     held = ctx.decisions.held_by(returned)
     linked = [x for x in held if isinstance(x, NativeRecord) and _leads_to(ctx, [x], x.site)]

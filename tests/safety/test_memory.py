@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from oracle import MODES
 
-from jitfront import jit
+from jitfront import explain, jit
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 PEAK = runpy.run_path(str(BENCHMARKS / "peak.py"))
@@ -58,6 +58,45 @@ def test_a_short_list_that_is_kept_takes_no_block_of_a_long_one(mode):
         assert jitted(n, False) == function(n, False)
     assert is_compiled(jitted)
     assert PEAK["peak_bytes"](jitted, (50_000, False)) < 20e6  # those blocks would take 50 MB
+
+
+def test_an_empty_list_is_no_larger_than_pythons(mode):
+    function = PROGRAMS["short_lists_kept"][0]
+    jitted = jit(function, mode=mode, dynamic=True)
+    for n in (10, 20, 30):
+        assert jitted(n, False) == function(n, False)
+    assert is_compiled(jitted)
+    assert PEAK["peak_bytes"](jitted, (400_000, False)) < 400_000 * 100  # Python takes 83 bytes for each
+
+
+class Branch:
+    def __init__(self, key, parent):
+        self.key, self.parent, self.children = key, parent, []
+
+
+def forest(n, sign):
+    nodes = [Branch(0, None)]
+    for k in range(1, n):
+        parent = nodes[k * 2654435761 % 1000003 % k]
+        parent.children.append(node := Branch(k, parent))
+        nodes.append(node)
+    node, nodes = nodes[0], None
+    root = (sign * (len(node.children) + 1.0)) ** 0.5  # a side exit if it is complex
+    level, total = [node], 0
+    while level:
+        for node in level:
+            for child in node.children:
+                total = (31 * total + child.key + (child.parent is node)) % 1000003
+        level = [child for node in level for child in node.children]
+    return root, total
+
+
+def test_a_large_tree_is_whole_after_a_side_exit(mode):
+    """Its records get their objects in the order of their memory, which a small tree's do not."""
+    jitted = jit(forest, mode=mode, dynamic=True, fullgraph=True)
+    for n, sign in (10, 1.0), (20, 1.0), (30, 1.0), (60_000, -1.0):
+        assert jitted(n, sign) == forest(n, sign)
+    assert "record_new" in explain(jitted, 10, 1.0).ir
 
 
 def tie(n, payload, fails):

@@ -8,14 +8,21 @@ from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.emit import NULL, Val, integer
 from jitfront.codegen.llvm.lower.aliases import type_tag
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext, lowers
-from jitfront.codegen.llvm.lower.values import Lowered, byte_size, counted, load_value, store_value, word_kinds
+from jitfront.codegen.llvm.lower.values import (
+    Lowered,
+    byte_size,
+    counted,
+    load_value,
+    packed_kinds,
+    store_value,
+    word_kinds,
+)
 from jitfront.codegen.runtime import frames, lists
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
 from jitfront.ir.graph import Value
 from jitfront.ir.types import ArrayType, ListType, ScalarType
 
-_FIRST_WORDS = 6  # with fewer, glibc would not merge the freed lists, and later ones would lie scattered
 _FEW_WORDS = 16
 
 
@@ -110,29 +117,28 @@ class _List:
 def _new(op: ops.ListNew, context: LoweringContext) -> Val:
     """It takes the frame's latest spare list, with its block.
 
-    A large block must come from this very operation, which the address of its kinds identifies. Else each short list
+    A large block must come from this very operation, which the address of its layout identifies. Else each short list
     that is kept would take the block of a long one that has just been dropped.
     """
     function, found = context.function, Join(context.function, "spare", ["ptr"])
     spare, missing = function.load("ptr", context.frame, at.SPARE_LISTS), function.new_block()
     latest, present, large = _List(context, op.result.type, spare), function.new_block(), function.new_block()
-    kinds = function.module.table("i8", [*latest.kinds, len(function.labels) % 127])
+    width, kinds = len(latest.kinds), packed_kinds(latest.kinds)
+    layout = function.module.table("i64", [width, int(any(kinds)), len(function.labels), *kinds])
     function.branch(function.compare("eq", spare, NULL), missing, present)
     function.block = present
     function.branch(function.compare("sgt", latest.get(at.ROW_ROOM), _FEW_WORDS), large, found.add_source([spare]))
     function.block = large
-    is_own = function.compare("eq", function.load("ptr", spare, at.ROW_KINDS), kinds)
+    is_own = function.compare("eq", function.load("ptr", spare, at.ROW_LAYOUT), layout)
     function.branch(is_own, found.add_source([spare]), missing)
     function.block = missing
-    found.jump([context.checked(context.run("ptr", lists.new_spare, op.room or _FIRST_WORDS))])
+    found.jump([context.checked(context.run("ptr", lists.new_spare, (op.room or 0) * width))])
     rows = _List(context, op.result.type, *found.enter())
     function.store(function.load("ptr", rows.header, at.NEXT_SPARE), context.frame, at.SPARE_LISTS)
     function.store(integer(1), rows.header, at.COUNT)
     rows.set(at.ROW_COUNT, integer(0))
-    rows.set(at.ROW_ROOM, function.value("i64", f"udiv {rows.get(at.ROW_ROOM)}, {max(len(rows.kinds), 1)}"))
-    rows.set(at.ROW_WORDS, integer(len(rows.kinds)))
-    rows.set(at.ROWS_HOLD_REFERENCES, integer(any(rows.kinds)))
-    rows.set(at.ROW_KINDS, kinds)
+    rows.set(at.ROW_ROOM, function.value("i64", f"udiv {rows.get(at.ROW_ROOM)}, {max(width, 1)}"))
+    rows.set(at.ROW_LAYOUT, layout)
     return rows.header
 
 

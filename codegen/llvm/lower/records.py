@@ -13,7 +13,15 @@ from jitfront.codegen.llvm.lower.aliases import type_tag
 from jitfront.codegen.llvm.lower.context import LoweringContext, lowers
 from jitfront.codegen.llvm.lower.in_place import attribute_caches
 from jitfront.codegen.llvm.lower.materialise import encode_for_record
-from jitfront.codegen.llvm.lower.values import Lowered, byte_size, counted, load_value, store_value, word_kinds
+from jitfront.codegen.llvm.lower.values import (
+    Lowered,
+    byte_size,
+    counted,
+    load_value,
+    packed_kinds,
+    store_value,
+    word_kinds,
+)
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import records
 from jitfront.ir import ops
@@ -59,7 +67,7 @@ def _address(context: LoweringContext, record: Val, layout: str, place: int) -> 
 def _layout_table(context: LoweringContext, op: ops.RecordNew, pool: int) -> Sequence[int]:
     types = _types(op.layout)
     kinds = bytes(kind for type in types for kind in word_kinds(type)).rstrip(bytes([at.PLAIN_WORD]))
-    packed = memoryview(kinds + bytes(-len(kinds) % 8)).cast("q").tolist()
+    packed = packed_kinds(kinds)
     assert op.make is not None
     is_instance = op.fill is not None and op.fill[0] == "dict"
     make, size = encode_for_record(context, op, len(types), op.make[-1] if is_instance else op.make)

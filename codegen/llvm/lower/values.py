@@ -88,6 +88,11 @@ def from_registers(function: LLVMFunction, registers: Sequence[Val], type: Type)
 # In memory
 
 
+def packed_kinds(kinds: Sequence[int]) -> list[int]:
+    """A byte for each, as the words of a table."""
+    return memoryview(bytes(kinds) + bytes(-len(kinds) % 8)).cast("q").tolist()
+
+
 def word_kinds(type: Type) -> list[int]:
     """What each of a value's words holds."""
     if isinstance(type, ScalarType):

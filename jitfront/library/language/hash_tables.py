@@ -1,7 +1,8 @@
 """The probing and resizing of native dicts and sets, whose layout `ir/hash_tables.py` describes.
 
 A set takes the same slots as CPython's, and grows at the same moments to the same size, so it has the same order. A
-dict's order is that of its entries, so it is free to grow as a set does.
+dict's order is that of its entries, so it is free to grow much as a set does. It takes one key more first, so that the
+least size holds five, as in CPython.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.subroutines import subroutine, subroutine_for
 from jitfront.specialise.values import NONE, Abstract, Const, NativeList, Virtual, children, make_tuple, python_number
 
-_LARGE = 50_000  # keys, past which a table grows less
+_SMALL, _LARGE = 16, 50_000  # keys: a dict with fewer grows less, as does any table with more
 
 _unsplit = functools.partial(intrinsic, splits=False)
 
@@ -180,8 +181,8 @@ def _store(kind: type, entries: Any, slots: Any, key: Any, *value: Any) -> None:
     _put(slots, USED, _word(slots, USED) + 1)
     if not is_reused:
         _put(slots, FILLED, filled := _word(slots, FILLED) + 1)
-        if 5 * filled >= 3 * _word(slots, MASK):
-            _rebuild(kind, entries, slots, _with_room(slots))
+        if 5 * (filled - 1 if kind is dict else filled) >= 3 * _word(slots, MASK):
+            _rebuild(kind, entries, slots, _with_room(kind, slots))
 
 
 @subroutine_for(native_tables.remove)
@@ -262,9 +263,9 @@ def _take_over(kind: type, entries: Any, slots: Any, _: type, other_entries: Any
     _put(slots, FINGER, finger)
 
 
-def _with_room(slots: Any) -> int:
+def _with_room(kind: type, slots: Any) -> int:
     used: int = _word(slots, USED)
-    return 2 * used if used > _LARGE else 4 * used
+    return 2 * used if used > _LARGE or (kind is dict and used < _SMALL) else 4 * used
 
 
 def make_room(members: Any, count: int) -> None:
@@ -285,7 +286,7 @@ def drop_dummies(members: Any) -> None:
     """If they take over a quarter of a set's slots."""
     kind, entries, slots = _lists(members)
     if _word(slots, FILLED) - _word(slots, USED) > _word(slots, MASK) >> 2:
-        _rebuild(kind, entries, slots, _with_room(slots))
+        _rebuild(kind, entries, slots, _with_room(kind, slots))
 
 
 @subroutine
