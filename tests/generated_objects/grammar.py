@@ -70,7 +70,7 @@ class Writer:
         forms = " ; ".join(filter(None, (entry.forms, self.topic.forms.get(sort))))
         if forms and (depth > 0 and luck > 0.3 or not entry.literals):  # noqa: RUF021
             form = self.pick(forms)
-        elif depth > 0 and luck < 0.06 and self.topic.detours:
+        elif depth > 0 and luck < 0.06 and self.topic.detours and sort != "binding":  # which is no expression
             form = self.pick(self.topic.detours).replace("<>", f"<{sort}>")
         elif entry.variables and self.random.random() < 0.75:
             return self.variable(entry)
