@@ -117,12 +117,18 @@ def tree_returned(n, fails):
 
 @program(200_000)
 def tree_used_and_returned(n, fails):
-    root, total = None, 0
+    root, total = Node(500_000), 0
     for k in range(n):
-        root = insert(root, k * 2654435761 % 1000003)
-    for _ in range(3):
-        for k in range(n):
-            total += depth_of(root, k * 5)
+        node, leaf = root, Node(k * 2654435761 % 1000003)
+        while (below := node.low if leaf.key < node.key else node.high) is not None:
+            node = below
+        if leaf.key < node.key:
+            node.low = leaf
+        else:
+            node.high = leaf
+    for k in range(n):
+        for step in range(3):
+            total += depth_of(root, k * 5 + step)
     check(fails)
     return root, total
 
