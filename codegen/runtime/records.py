@@ -429,8 +429,12 @@ def _set_attributes(frame: int, instance: int, entries: int, words: int, caches:
 @inline
 def _set_attribute(frame: int, instance: int, name: int, caches: int, node: int, words: int) -> int:
     """The class may have gained a property since the field was set, which must not hear of it."""
-    held, kind = attributes.read_class(frame, word[instance + at.TYPE], caches), word[node + at.NODE_KIND]
-    is_plain = held == name or word[held + at.TYPE] == c.PyMemberDescr_Type
+    cls, kind = word[instance + at.TYPE], word[node + at.NODE_KIND]
+    held = attributes.read_class(frame, cls, caches)
+    is_slot = word[held + at.TYPE] == c.PyMemberDescr_Type
+    if not (is_slot or word[cls + py.DICT_OFFSET] or word[cls + at.TYPE_FLAGS] & py.MANAGES_DICT):
+        return 1  # the class has lost the slot, which nothing can read any more
+    is_plain = held == name or is_slot
     if is_plain and (kind == at.MAKE_INT or kind == at.MAKE_FLOAT):
         number, form = word[words + word[node + at.NODE_PLACE]], boxes.INT if kind == at.MAKE_INT else boxes.FLOAT
         return attributes.write(frame, instance, caches, 0, attributes.UNKNOWN, number, form)

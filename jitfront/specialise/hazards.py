@@ -1,4 +1,4 @@
-"""Three corners in which a compiled container could differ from CPython's, and is left to Python instead."""
+"""Four corners in which a compiled container could differ from CPython's, and is left to Python instead."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ from collections import deque
 from collections.abc import Hashable
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir.builder import Builder
 from jitfront.ir.graph import Value
+from jitfront.ir.types import I64
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.assumptions import any_changed
 from jitfront.specialise.context import Context
+from jitfront.specialise.examples import has_finaliser
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
-from jitfront.specialise.state import overriding
+from jitfront.specialise.state import EVERYTHING, overriding
 from jitfront.specialise.stores import KeyChange
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -20,6 +23,7 @@ from jitfront.specialise.values import (
     Choice,
     External,
     NativeList,
+    Object,
     VirtualContainer,
     as_scalar,
     class_of,
@@ -31,9 +35,16 @@ from jitfront.specialise.values import (
 )
 
 # A search of a list finds a NaN only by its identity, which a number loses when it is stored at run time. So a function
-# that both stores and searches for floats exits before it stores a NaN.
+# that both stores and searches for floats exits before it stores a NaN. The same goes for times and NaT.
 
 _STORED, _SEARCHED = "floats are stored in lists", "lists are searched for floats"  # in `Decisions.fixed`
+
+
+def is_nan(b: Builder, number: Value) -> Value:
+    """For a float, a complex number or a time."""
+    if number.scalar_type.kind in "mM":
+        return b.equal(b.bitcast(number, I64), I64.lowest)
+    return b.apply("isnan", number)
 
 
 def _floats(value: Abstract) -> list[tuple[Value, list[tuple[Value, int]]]]:
@@ -41,7 +52,7 @@ def _floats(value: Abstract) -> list[tuple[Value, list[tuple[Value, int]]]]:
     if isinstance(value, Choice):
         options = enumerate(value.options)
         return [(x, [*tags, (value.tag, k)]) for k, option in options for x, tags in _floats(option)]
-    if (number := as_scalar(value)) and number.type.kind in "fc":
+    if (number := as_scalar(value)) and number.type.kind in "fcmM":
         return [(number.value, [])]
     return [found for item in tuple_items(value) or () for found in _floats(item)]
 
@@ -53,8 +64,8 @@ def before_storing(ctx: Context, sequence: Abstract, value: Abstract) -> None:
     for number, tags in _floats(value):
         ctx.decisions.fixed.add(_STORED)
         if _SEARCHED in ctx.decisions.fixed:
-            is_nan = b.all(b.apply("isnan", number), *(b.equal(*tag) for tag in tags))
-            exit_if_possible_unless(ctx, b.invert(is_nan), Reason.NOT_FINITE)
+            is_stored = b.all(is_nan(b, number), *(b.equal(*tag) for tag in tags))
+            exit_if_possible_unless(ctx, b.invert(is_stored), Reason.NOT_FINITE)
 
 
 def note_search(ctx: Context) -> None:
@@ -83,10 +94,21 @@ def require_not_being_sorted(ctx: Context, sequence: Abstract) -> None:
                 exit_unless(ctx, ctx.b.invert(ctx.b.identical(items.value, sequence.value)), Reason.OVERLAP)
 
 
+# A native list frees its items from the last, as CPython's does. CPython's dicts, sets and deques start with the first.
+
+
+def keep_order_of_finalisers(ctx: Context, container: Abstract, *stored: Abstract) -> None:
+    """For one of those three, which becomes Python's own if it is given what may have a finaliser."""
+    for part in ctx.decisions.held_by(ctx.reachable(stored)) if ctx.holds_finalisers or ctx.fallbacks else ():
+        if type(part) is Object or (isinstance(part, External) and has_finaliser(part.example)):
+            return ctx.escape([container])
+
+
 # A dict or set that gains and loses keys while it is iterated may keep its size. Which key comes next then depends on
 # CPython's layout. A deque may not change at all, so each change of one counts as both.
 
 ADDED, REMOVED = "added under a cursor", "removed under a cursor"
+_ANY_REAL = KeyChange("removed from a real table under a cursor")
 
 
 def _name(table: Abstract) -> Hashable:
@@ -101,11 +123,15 @@ def _marks(table: Abstract, *changes: str) -> list[KeyChange]:
     return [KeyChange(change, _name(table)) for change in changes or (REMOVED, ADDED)]
 
 
-def _is_being_iterated(ctx: Context, table: Abstract) -> bool:
+def _iterated(ctx: Context) -> list[Abstract]:
     held = [value for at in ctx.position.chain() for value in (*at.registers.values(), *at.activation.held)]
     cursors = (part for part in ctx.reachable(held) if made_by(part, forwards, backwards))
     views = (part for at in cursors for part in parts(at.items[0]) if made_by(part, listed, *DICT_VIEWS))
-    return any(_name(x) == _name(table) for view in views for x in view.items)
+    return [x for view in views for x in view.items]
+
+
+def _is_being_iterated(ctx: Context, table: Abstract) -> bool:
+    return _name(table) in map(_name, _iterated(ctx))
 
 
 def note_key_change(ctx: Context, table: Abstract, *changes: str) -> None:
@@ -113,6 +139,9 @@ def note_key_change(ctx: Context, table: Abstract, *changes: str) -> None:
     in_generator = any(at.activation.inlined_iterators for at in ctx.position.chain() if not at.activation.library)
     if ctx.outline or in_generator or _is_being_iterated(ctx, table):
         ctx.note_changes(*_marks(table, *(() if isinstance(table, VirtualContainer) else changes)))
+    if isinstance(table, External) and class_of(table) is not deque and REMOVED in changes:
+        if ctx.outline or in_generator or any(class_of(x) is class_of(table) for x in _iterated(ctx)):
+            ctx.note_changes(_ANY_REAL)
 
 
 def forget_key_changes(ctx: Context, table: Abstract) -> None:
@@ -123,3 +152,8 @@ def forget_key_changes(ctx: Context, table: Abstract) -> None:
 
 def may_have_replaced_keys(ctx: Context, table: Abstract) -> bool:
     return all(any_changed(ctx, mark) for mark in _marks(table))
+
+
+def may_have_replaced_keys_unseen(ctx: Context) -> bool:
+    """Those of any real table: through another name for it, or in Python."""
+    return any_changed(ctx, EVERYTHING, _ANY_REAL)

@@ -221,7 +221,7 @@ def sequences(at: Virtual) -> list[Abstract]:
 def remaining(ctx: Context, at: Virtual) -> Value:
     if at.maker is forwards:
         sequence, position, size = at.items
-        now = each_option(ctx, sequence, lambda one: python_number(_checked_length(ctx, one, size)))
+        now = each_option(ctx, sequence, lambda one: python_number(_end(ctx, one, _int(position), size)))
         return ctx.b.subtract(_int(now), _int(position))
     if at.maker is backwards:
         if deque_cursors.is_deque(at.items[0]):
@@ -231,6 +231,18 @@ def remaining(ctx: Context, at: Virtual) -> Value:
         return as_value(MAX_SIZE)  # more than a loop can take
     counts = [remaining(ctx, source) for source in sources(at)]
     return functools.reduce(ctx.b.minimum, counts) if counts else as_value(0)
+
+
+def _end(ctx: Context, sequence: Abstract, position: Value, size: Abstract) -> Value:
+    """Its length. But once keys may have been replaced, only a real table's slots tell whether one is left."""
+    b, end, table = ctx.b, _checked_length(ctx, sequence, size), table_of(sequence)
+    if not (made_by(sequence, listed) and isinstance(table, External) and hazards.may_have_replaced_keys_unseen(ctx)):
+        return end
+    has_key = b.all(b.at_least(real_tables.seek(ctx, table, _int(sequence.items[1])), 0), b.less(position, ENDED))
+    if class_of(table) in DICTS:
+        is_extra = b.all(has_key, b.at_least(position, end))
+        check(ctx, b.invert(is_extra), RuntimeError, "dictionary keys changed during iteration")
+    return b.select(has_key, b.maximum(end, b.add(position, 1)), position)
 
 
 def _checked_length(ctx: Context, sequence: Abstract, size: Abstract) -> Value:

@@ -8,7 +8,7 @@ from types import FunctionType
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
-from jitfront.specialise import containers
+from jitfront.specialise import containers, hazards
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.externals import class_attribute, guard_class
@@ -85,7 +85,7 @@ def _is_frozen(key: Abstract) -> bool:
 
 
 def check_key(ctx: Context, key: Abstract) -> None:
-    """Also exit for a NaN. That is found only by its identity, which a number in a register does not have."""
+    """Also exit for a NaN or NaT. That is found only by its identity, which a number in a register does not have."""
     require_key(ctx, key)
     exit_unless(ctx, ctx.b.invert(_holds_nan(ctx, key)), Reason.NOT_FINITE)
 
@@ -94,8 +94,8 @@ def _holds_nan(ctx: Context, key: Abstract) -> Value:
     b = ctx.b
     if isinstance(key, Choice):
         return b.any(*(b.all(b.equal(key.tag, k), _holds_nan(ctx, x)) for k, x in enumerate(key.options)))
-    if (number := as_scalar(key)) and number.type.kind in "fc":
-        return b.apply("isnan", number.value)
+    if (number := as_scalar(key)) and number.type.kind in "fcmM":
+        return hazards.is_nan(b, number.value)
     return b.any(*(_holds_nan(ctx, item) for item in tuple_items(key) or ()))
 
 

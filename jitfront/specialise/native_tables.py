@@ -174,6 +174,7 @@ def put(ctx: Context, table: Virtual, key: Abstract, *value: Abstract) -> None:
     entries, _ = lists_of(table)
     _require_native(ctx, table, key, *value, *templates(ctx, table))
     ctx.escape(with_own_hash(ctx, key))  # so that it is whole whenever the table is materialised
+    hazards.keep_order_of_finalisers(ctx, table, key, *value)
     hazards.before_storing(ctx, entries, make_tuple(value))
     fields = containers.row_for(ctx, entries, make_tuple([Const(0), _as_data(key), *value]))
     _, *entry = children(instantiate(ctx.b, ctx.decisions.list_items[entries.site] or NONE, fields))
@@ -183,7 +184,7 @@ def put(ctx: Context, table: Virtual, key: Abstract, *value: Abstract) -> None:
 def foresee(ctx: Context, site: Site, key: Abstract, value: Abstract) -> None:
     """Give a dict that is to become native the template of an entry, which saves it a second restart."""
     entry = make_tuple([Const(0), _as_data(key), value])
-    if has_native_hash(ctx, key) and all(map(is_instance, refs_held([entry]))):
+    if has_native_hash(ctx, key) and not with_own_hash(ctx, key) and all(map(is_instance, refs_held([entry]))):
         containers.row_for(ctx, NativeList(placeholder(list_type(ctx, site)), site), entry)
 
 

@@ -429,16 +429,17 @@ def build_instance(cls: type, _: None, *names_and_values: Any) -> Any:
         return _REPORTED[cls](*names_and_values[1::2])
     instance: Any = object.__new__(cls)
     for name, value in zip(names_and_values[::2], names_and_values[1::2]):
-        if hasattr(cls, name) and _intercepts(peek("class", cls, name, None)):
-            vars(instance)[name] = value
-        else:
+        held = peek("class", cls, name, None) if hasattr(cls, name) else None
+        if type(held) is MemberDescriptorType or (cls.__dictoffset__ and not _intercepts(held)):
             object.__setattr__(instance, name, value)
+        elif cls.__dictoffset__:  # or else the class has lost the slot, which nothing can read any more
+            vars(instance)[name] = value
     return instance
 
 
 def _intercepts(held: object) -> bool:
     """Whether it is a property or the like, which a class must have gained after the attribute was set."""
-    return type(held) is not MemberDescriptorType and hasattr(type(held), "__set__")
+    return held is not None and hasattr(type(held), "__set__")
 
 
 def make_instance(cls: type, fields: Mapping[str, Abstract]) -> Virtual:

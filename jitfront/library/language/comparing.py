@@ -98,11 +98,14 @@ def _have_identity(ctx: Context, *values: Abstract) -> Abstract:
     return Const(all(isinstance(x, Array | External | VirtualContainer | NativeList | NativeRecord) for x in values))
 
 
+_MAY_BE_NAN = (float, complex, np.inexact, np.datetime64, np.timedelta64)
+
+
 def equal(a: Any, b: Any, for_order: bool = False) -> Any:
     """`a == b` as containers compare their items: an object, even a NaN, is equal to itself."""
     if _have_identity(a, b) and a is b:
         return True
-    if isinstance(a, (float, complex, np.inexact)) and isinstance(b, (float, complex, np.inexact)):
+    if isinstance(a, _MAY_BE_NAN) and isinstance(b, _MAY_BE_NAN):
         if not for_order:
             comparing_floats(a, b)
         guard(bool(a == a) or bool(b == b), Reason.NOT_FINITE)

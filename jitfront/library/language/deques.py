@@ -69,7 +69,7 @@ def _list_of(ctx: Context, queue: Abstract) -> Abstract:
     return NONE if isinstance(queue, External) else native_records.field(ctx, queue, "items")
 
 
-_items = intrinsic(_list_of)
+_items, _keep_order = intrinsic(_list_of), _unsplit(hazards.keep_order_of_finalisers)
 
 
 @intrinsic
@@ -153,7 +153,9 @@ def appendleft(ctx: Context, queue: Abstract, item: Abstract, /) -> Abstract:
 def _add(method: Any, queue: Any, item: Any) -> None:
     if (items := _items_to_change(queue)) is None:
         _change(method, queue, item)
-    elif method is deque.append:
+        return
+    _keep_order(queue, item)
+    if method is deque.append:
         items.append(item)
         if _is_too_long(queue):
             remove_at(items, 0)
@@ -227,6 +229,7 @@ def set_item(queue: Any, index: Any, item: Any, /) -> None:
         _items_to_change(queue)
         _change(deque.__setitem__, queue, _place(queue, index), item)
     else:
+        _keep_order(queue, item)
         put_at(items, _place(queue, index), item)
 
 
@@ -246,6 +249,7 @@ def insert(queue: Any, index: Any, item: Any, /) -> None:
     if items is None:
         _change(deque.insert, queue, operator.index(index), item)
     else:
+        _keep_order(queue, item)
         items.insert(index, item)
 
 

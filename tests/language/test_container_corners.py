@@ -1,0 +1,134 @@
+"""Corners in which a container shows CPython's layout, or the identity of a number."""
+
+import functools
+import sys
+from collections import deque
+
+import numpy as np
+import pytest
+from oracle import MODES, same_text
+
+from jitfront import jit
+
+
+def replace_key(table, key):
+    if key < 3 and isinstance(table, dict):
+        table[key + 1000] = table.pop(key)
+    elif key < 3:
+        table.remove(key)
+        table.add(key + 1000)
+
+
+def replace_key_in_python(table, key):
+    sys._getframe()  # so that it is not compiled
+    replace_key(table, key)
+
+
+@pytest.mark.parametrize("make", [set, dict.fromkeys])
+@pytest.mark.parametrize("replace", [replace_key, replace_key_in_python])
+def test_keys_are_replaced_through_another_name(make, replace):
+    def f(table, other):
+        seen = []
+        for key in table:
+            seen.append(key)
+            replace(other, key)
+        return seen
+
+    keys = range(500)
+    same_text(f, lambda: (make(keys), make(keys)), lambda: (make(keys),) * 2, fullgraph=replace is replace_key)
+
+
+def in_dict(items):
+    held = {}
+    for k in range(len(items)):
+        held[k] = [items.pop()]
+    held.clear()
+
+
+def in_deque(items):
+    held = deque()
+    while items:
+        held.append(items.pop())
+
+
+def made_in_deque(items):
+    held = deque()
+    for k in range(len(items)):
+        held.append(type(items[k])(-k))
+    held.clear()
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("function", [in_dict, in_deque, made_in_deque])
+def test_a_container_frees_its_items_in_pythons_order(mode, function):
+    class Mortal:
+        def __init__(self, number):
+            self.number = number
+
+        def __del__(self):
+            freed.append(self.number)
+
+    freed, jitted = [], jit(function, mode=mode)
+    for run in (function, jitted, jitted, jitted):
+        run([Mortal(k) for k in range(40)])
+    assert freed == freed[: len(freed) // 4] * 4 and jitted.cache_info().compiles
+
+
+class Place:
+    def __init__(self, number):
+        self.number = number
+
+    def __hash__(self):
+        return hash(self.number)
+
+    def __eq__(self, other):
+        return self.number == other.number
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_new_key_that_changes_keeps_its_hash(mode):
+    def f(n):
+        table = {}
+        for k in range(n):
+            table[key := Place(k)] = k
+            key.number = 0
+        return table
+
+    assert [*jit(f, mode=mode, fullgraph=True)(30).values()] == [*range(30)]
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", "m8[D]"])
+def test_a_nat_is_found_by_its_identity(dtype):
+    def searched(times):
+        items = []
+        for time in times:
+            items.append(time)
+        return items[1] in items, items == items[:], items.count(times[1])
+
+    def as_key(times):
+        table, found = {}, 0
+        for time in times:
+            table[time] = 1
+            found += (time, 1) in table.items()
+        return found
+
+    for function in (searched, as_key):
+        same_text(function, (np.array([5, "NaT", 7], dtype),), fullgraph=False)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("n", [3, 40])
+@pytest.mark.parametrize("replacement", [property(lambda self: 77), 77])
+def test_a_class_may_lose_a_slot_while_it_has_instances(mode, n, replacement):
+    class Leaf:
+        __slots__ = ("other", "value")
+
+        def __init__(self, value):
+            self.value = self.other = value
+
+    def f(patch, n):
+        leaves = [Leaf(k) for k in range(n)]
+        patch()
+        return leaves[1].value, leaves[1].other
+
+    assert jit(f, mode=mode)(functools.partial(setattr, Leaf, "value", replacement), n) == (77, 1)
