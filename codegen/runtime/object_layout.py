@@ -17,7 +17,7 @@ NEXT_TRACKED = -16  # 0 unless the cycle collector knows of it
 BASIC_SIZE, DEALLOCATOR, TRAVERSE, DICT_OFFSET, NEW, VERSION_TAG, FINALISER = 32, 48, 184, 288, 312, 384, 392
 COMPARE, BASE = 200, 256
 SHARED_KEYS = 872 if _VERSION == (3, 11) else 880
-MANAGES_DICT, IS_HEAP_TYPE, IS_COLLECTED = 1 << 4, 1 << 9, 1 << 14
+MANAGES_DICT, IS_HEAP_TYPE = 1 << 4, 1 << 9
 HAS_VALUES = 1 << 2 if _VERSION >= (3, 13) else MANAGES_DICT
 
 # The descriptor of one of `__slots__`, and the definition that it points to

@@ -56,6 +56,7 @@ INDEX = {
     "dtypes.reinterpreting": "as_strided view",
     "dtypes.structured": "__getitem__ __setitem__ view_of_records",
     "dtypes.times": "datetime64 isnat timedelta64",
+    "language.attributes": "__setattr__ getattr hasattr method_of setattr super",
     "language.binary": "calcsize from_bytes pack pack_into size to_bytes unpack unpack_from",
     "language.buffers": (
         "__contains__ __delitem__ __getitem__ __iadd__ __len__ __setitem__ append array bytearray bytes byteswap cast"
@@ -63,16 +64,17 @@ INDEX = {
         " remove reverse tobytes tolist typecode"
     ),
     "language.builtin_functions": "all any complex enumerate float index int iter map max min next reversed sum zip",
-    "language.classes": "__init__ construct initialised isinstance issubclass replace type",
+    "language.classes": "__init__ construct isinstance issubclass replace type",
     "language.comparing": "count index remove",
+    "language.copy_module": "copy deepcopy",
     "language.counters": (
         "Counter __add__ __and__ __delitem__ __eq__ __ge__ __gt__ __iadd__ __isub__ __le__ __lt__ __ne__ __neg__"
         " __or__ __pos__ __sub__ default_factory defaultdict elements most_common subtract total update"
     ),
     "language.deques": (
         "__add__ __contains__ __copy__ __delitem__ __eq__ __ge__ __getitem__ __gt__ __iadd__ __le__ __len__ __lt__"
-        " __ne__ __setitem__ append appendleft clear copy count deque extend extendleft index insert maxlen pop"
-        " popleft remove reverse rotate"
+        " __ne__ __setitem__ append appendleft clear copy count deque extend extendleft index insert"
+        " keep_order_of_finalisers maxlen pop popleft remove reverse rotate"
     ),
     "language.dicts": (
         "__contains__ __delitem__ __eq__ __getitem__ __ior__ __ne__ __or__ build_dict clear copy dict fromkeys get"
@@ -91,7 +93,7 @@ INDEX = {
         " filterfalse from_iterable groupby islice pairwise permutations product reduce repeat starmap takewhile"
         " zip_longest"
     ),
-    "language.lists": "append build_list clear copy deepcopy extend insert list pop reverse",
+    "language.lists": "append build_list clear copy extend insert list pop reverse",
     "language.math_module": (
         "acos acosh asin asinh atan atan2 atanh cbrt ceil comb copysign cos cosh degrees dist erf erfc exp exp2 expm1"
         " fabs factorial floor fmod frexp fsum gamma gcd hypot isclose isfinite isinf isnan isqrt lcm ldexp lgamma log"
@@ -99,7 +101,7 @@ INDEX = {
     ),
     "language.numba_helpers": "call_numba",
     "language.number_methods": "bit_count bit_length conjugate is_integer pow round",
-    "language.objects": "__setattr__ call_instance getattr hasattr method_of setattr super",
+    "language.objects": "call_instance",
     "language.operator_module": "attrgetter call_getter itemgetter",
     "language.operators": (
         "abs add and_ bool contains delitem divmod eq floordiv ge getitem gt iadd iand ifloordiv ilshift imod imul"

@@ -6,7 +6,6 @@ run-time values, write or fail. `pick`, `min`, `max` and NumPy's ufuncs on scala
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -36,12 +35,12 @@ from jitfront.library.arrays.operands import (
     type_of,
 )
 from jitfront.library.arrays.orders import order_like
-from jitfront.specialise import containers, control
+from jitfront.specialise import containers, control, iterators
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.alignment import aligned, is_aligned
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
-from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.registry import intrinsic, unsplit_intrinsic
 from jitfront.specialise.side_exits import exit_if_possible_unless, exit_unless
 from jitfront.specialise.values import (
     NONE,
@@ -88,7 +87,7 @@ def require_class(value: Abstract, cls: type) -> None:
         raise Unsupported(Reason.IN_PLACE_OF(value, f"a {cls.__name__}"))
 
 
-@functools.partial(intrinsic, splits=False)
+@unsplit_intrinsic
 def require_type(ctx: Context, value: Abstract, classes: Abstract, expected: Const) -> None:
     """Have the user's call fall back unless `isinstance(value, classes)`. `expected` completes "in place of"."""
     if ctx.b.decided(_number(ctx.call(Const(isinstance), value, classes)).value) != TRUE:
@@ -110,6 +109,11 @@ def is_constant(ctx: Context, value: Abstract) -> Abstract:
 def is_computed(ctx: Context, array: Array) -> Abstract:
     """Whether it is a view of what a kernel makes, which may fuse into a kernel that reads it."""
     return Const(array.rank > 0 and (op := underlying(array.value).made_by(ops.Map)) is not None and bool(op.sizes))
+
+
+@unsplit_intrinsic
+def is_iterator(ctx: Context, value: Abstract) -> Abstract:
+    return Const(iterators.is_iterator(value))
 
 
 @intrinsic
@@ -349,3 +353,9 @@ def kept_shape(shape: Any, axes: Any) -> Any:
 def upto(count: int) -> Any:
     """`range(count)` for a constant count, as a tuple, so that a loop over it is unrolled."""
     return tuple(range(count))
+
+
+@intrinsic
+def offset(ctx: Context, place: Abstract, amount: Abstract) -> Abstract:
+    """A sum that is known not to overflow."""
+    return python_number(ctx.b.add(integer(ctx, place), integer(ctx, amount)))

@@ -13,21 +13,11 @@ from jitfront.frontend.read import Form, read_cfg, read_library
 from jitfront.ir.graph import Location
 from jitfront.specialise import externals, tables
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.resumable import RESUMABLE
-from jitfront.specialise.side_exits import has_python, side_exit
+from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.state import Activation, Position, Registers
-from jitfront.specialise.values import (
-    NONE,
-    Abstract,
-    Const,
-    External,
-    Virtual,
-    home_of,
-    lift,
-    make_tuple,
-    tuple_items,
-)
+from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, home_of, lift, make_tuple, tuple_items
 
 MAX_DEPTH = 32
 """Inlined calls within one another, the library's included."""

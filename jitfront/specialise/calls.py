@@ -25,6 +25,7 @@ from jitfront.specialise.control import first_choice, split
 from jitfront.specialise.folding import fold
 from jitfront.specialise.handlers import ErrstateBlock
 from jitfront.specialise.logical_dtypes import checked_call
+from jitfront.specialise.makers import generator, partial, unwrapped
 from jitfront.specialise.materialise import allocated, box, is_root, is_view, object_for
 from jitfront.specialise.naming import noun, unsupported_call
 from jitfront.specialise.packages import is_numbas, is_standard
@@ -50,14 +51,11 @@ from jitfront.specialise.values import (
     children,
     class_of,
     concrete,
-    generator,
     home_of,
     is_data,
     make_list,
     options_of,
-    partial,
     tuple_items,
-    unwrapped,
 )
 
 _MAX_SPLIT_ITEMS = 3  # the code doubles with each

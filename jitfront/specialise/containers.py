@@ -20,11 +20,11 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value, known, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE, ListType
-from jitfront.specialise import externals, hazards, in_place, literals
+from jitfront.specialise import external_writes, externals, hazards, in_place, literals
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import cases, either, only_if
-from jitfront.specialise.externals import ABSENT, ANY_INDEX, LENGTH
+from jitfront.specialise.externals import ABSENT
 from jitfront.specialise.growing_lists import close_type
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.hazards import require_not_being_sorted
@@ -34,15 +34,17 @@ from jitfront.specialise.lattice import (
     join,
     keeps_origins,
     list_type,
-    phi_operands,
     restart_for,
     stored_template,
 )
+from jitfront.specialise.makers import frozen
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.native_records import list_site_of_field, storable
+from jitfront.specialise.phis import phi_operands
 from jitfront.specialise.raising import fail_unbound
-from jitfront.specialise.side_exits import has_python, side_exit
+from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.sources import FreeVariable, Item, Source, TypeOf, sample
+from jitfront.specialise.stores import ANY_INDEX, LENGTH
 from jitfront.specialise.templates import instantiate, kind, phi_types, widened
 from jitfront.specialise.values import (
     MISSING,
@@ -60,7 +62,6 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     concrete,
-    frozen,
     is_data,
     made_by,
     make_list,
@@ -87,7 +88,7 @@ def real_container(ctx: Context, content: Virtual, empty: Any, held: Sequence[tu
     give_identity(ctx, content)
     made = External(box(ctx, content), ctx.decisions.stand_ins.setdefault(creation_site(ctx), empty), None)
     for subject, value in held:
-        externals.note_written(ctx, made, subject, value)
+        external_writes.note_written(ctx, made, subject, value)
     return made
 
 
@@ -289,7 +290,7 @@ def append(ctx: Context, sequence: Abstract, value: Abstract) -> None:
         ctx.b.emit(ops.ListAppend(sequence.value, row_for(ctx, sequence, value)))
         ctx.side_effect(sequence.value)
     else:
-        externals.store(ctx, list.append, (sequence, value), ANY_INDEX, LENGTH)
+        external_writes.store(ctx, list.append, (sequence, value), ANY_INDEX, LENGTH)
 
 
 def insert(ctx: Context, rows: NativeList, index: Value, value: Abstract) -> None:
@@ -323,7 +324,7 @@ def set_item(ctx: Context, sequence: Abstract, index: Value, value: Abstract) ->
         ctx.b.emit(ops.ListSet(sequence.value, index, row_for(ctx, sequence, value)))
         ctx.side_effect(sequence.value)
     else:
-        externals.store(ctx, operator.setitem, (sequence, python_number(index), value), ANY_INDEX)
+        external_writes.store(ctx, operator.setitem, (sequence, python_number(index), value), ANY_INDEX)
 
 
 def truncate(ctx: Context, sequence: Abstract, count: Value) -> None:
@@ -336,7 +337,7 @@ def truncate(ctx: Context, sequence: Abstract, count: Value) -> None:
         ctx.side_effect(sequence.value)
     else:
         tail = Virtual(slice, (python_number(count), Const(None), Const(None)))
-        externals.write(ctx, operator.delitem, (sequence, tail), ANY_INDEX, LENGTH)
+        external_writes.write(ctx, operator.delitem, (sequence, tail), ANY_INDEX, LENGTH)
 
 
 # Cells
@@ -362,7 +363,7 @@ def store_cell(ctx: Context, cell: Abstract, value: Abstract) -> None:
     if isinstance(cell, VirtualContainer):
         ctx.update(cell, Virtual(protocol.make_cell, (value,)))
     elif isinstance(cell, External) and value != UNBOUND:
-        externals.store(ctx, setattr, (cell, Const("cell_contents"), value), "cell_contents")
+        external_writes.store(ctx, setattr, (cell, Const("cell_contents"), value), "cell_contents")
     else:
         raise Unsupported(Reason.CONSTRUCT("deleting a shared variable"))
 

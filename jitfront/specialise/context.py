@@ -23,6 +23,7 @@ from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.aborts import GiveUp, NeedsProfile, Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
 from jitfront.specialise.decisions import Decisions, Layout, Verdict
+from jitfront.specialise.makers import caught_error, frozen
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.state import USED_UP, Activation, Heap, PendingJump, Position, Registers, State, overriding
 from jitfront.specialise.stores import Accesses, Assumptions
@@ -35,9 +36,7 @@ from jitfront.specialise.values import (
     Site,
     Virtual,
     VirtualContainer,
-    caught_error,
     concrete,
-    frozen,
     is_data,
     made_by,
     parts,
@@ -456,3 +455,8 @@ class Context:
         is_fresh = root and root.serial >= snapshot.serial and isinstance(root.op, _ALLOCATIONS)
         if not is_fresh:
             self.state = self.state._replace(snapshot=None)
+
+
+def has_python(ctx: Context) -> bool:
+    """Not so in a saved graph, an ahead-of-time build or transformed code, where a side exit is an error."""
+    return not ctx.policy.standalone and not ctx.transforms

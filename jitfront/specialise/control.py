@@ -23,8 +23,9 @@ from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.code_size import MAX_COPIED, CodeSize
 from jitfront.specialise.context import WORK_PER_JOINED, Context
 from jitfront.specialise.forecasts import Forecast
-from jitfront.specialise.lattice import devirtualise_grown_lists, join, narrowed, phi_operands
+from jitfront.specialise.lattice import devirtualise_grown_lists, join, narrowed
 from jitfront.specialise.loop_heads import Assigned, LoopHead
+from jitfront.specialise.phis import phi_operands
 from jitfront.specialise.state import Label, PendingJump, Position, Registers, State, as_tree, from_tree
 from jitfront.specialise.templates import generalised, instantiate, object_of, phi_types, with_object
 from jitfront.specialise.values import (

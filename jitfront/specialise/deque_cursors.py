@@ -7,13 +7,14 @@ from typing import TypeGuard
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
-from jitfront.specialise import containers, externals, hazards, in_place, native_records
+from jitfront.specialise import containers, externals, hazards, in_place, native_records, stores
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.makers import listed
 from jitfront.specialise.materialise import box
 from jitfront.specialise.sources import sample
 from jitfront.specialise.state import EVERYTHING
-from jitfront.specialise.values import Abstract, External, Object, Virtual, class_of, listed, made_by
+from jitfront.specialise.values import Abstract, External, Object, Virtual, class_of, made_by
 
 
 def with_items(ctx: Context, queue: Abstract) -> Virtual:
@@ -47,4 +48,4 @@ def item(ctx: Context, sequence: Virtual, index: Value) -> Abstract:
     if not isinstance(holder := _holder(sequence), External):
         return containers.item(ctx, holder, index)
     found = ctx.b.fetch("index", box(ctx, sequence.items[1]), index)
-    return externals.read_any(ctx, found, holder, externals.ANY_INDEX, sample(holder.example))
+    return externals.read_any(ctx, found, holder, stores.ANY_INDEX, sample(holder.example))

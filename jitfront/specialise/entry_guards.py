@@ -23,6 +23,7 @@ from jitfront.specialise.alignment import note_misaligned
 from jitfront.specialise.context import Context
 from jitfront.specialise.examples import MAX_NESTED_ITEMS, MAX_TUPLE, buffer_template, is_constant, is_readable
 from jitfront.specialise.guards import ArrayKind, EntryGuard, Expects, identity
+from jitfront.specialise.makers import unwrapped
 from jitfront.specialise.naming import kind_of
 from jitfront.specialise.sources import Argument, Attribute, Item, Keys, LengthOf, Source, TypeOf, argument_of, size_of
 from jitfront.specialise.values import (
@@ -38,7 +39,6 @@ from jitfront.specialise.values import (
     as_scalar,
     bound_method,
     is_namedtuple,
-    unwrapped,
 )
 
 MAX_NESTING = 32

@@ -1,17 +1,13 @@
-"""Reads and writes the state that Python can see too: globals, cells, attributes, dicts and lists.
+"""Reads the state that Python can see too: globals, cells, attributes, dicts and lists.
 
 While nothing can have changed an object, it is read at the function's entry, under guards. After that it is read
-where the program reads it. Writes go straight through, so they survive errors and are seen by every alias.
+where the program reads it. `external_writes.py` says what may have changed.
 """
 
 from __future__ import annotations
 
-import abc
 import enum
-import gc
-import itertools
 import operator
-from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -22,7 +18,6 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.callers import caller_at
 from jitfront.frontend.cfg import Immediate, Next
-from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.fold import peek
@@ -30,42 +25,43 @@ from jitfront.ir.graph import Value, next_serial
 from jitfront.mutability import has_dynamic_length
 from jitfront.signature import Entry, Nesting
 from jitfront.specialise import in_place, provisional
-from jitfront.specialise.aborts import NeedsProfile, Restart, Unsupported
+from jitfront.specialise.aborts import NeedsProfile
 from jitfront.specialise.assumptions import any_changed, expect_no_store, is_about_to_change
-from jitfront.specialise.builders import ObjectBuilder
-from jitfront.specialise.context import FINALISERS, Context, Watched
+from jitfront.specialise.context import Context, Watched, has_python
 from jitfront.specialise.control import unless
-from jitfront.specialise.decisions import insist_on
 from jitfront.specialise.entry_guards import observe, observe_length, pin
 from jitfront.specialise.examples import has_finaliser, is_instance, template_of
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.keep_alive import is_variable
-from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.populations import is_linked, with_stand_ins
-from jitfront.specialise.side_exits import can_exit, exit_unless, has_python, refutation, side_exit
+from jitfront.specialise.side_exits import can_exit, exit_unless, refutation, side_exit
 from jitfront.specialise.sources import SAMPLE, Attribute, ClassAttribute, Global, Item, Source, argument_of, sample
-from jitfront.specialise.state import DROPPED, EVERYTHING, Position
-from jitfront.specialise.stores import ANY_INDEX as ANY_INDEX
-from jitfront.specialise.stores import ANY_KEY as ANY_KEY
-from jitfront.specialise.stores import KEY_ADDED as KEY_ADDED
-from jitfront.specialise.stores import KEY_REMOVED as KEY_REMOVED
-from jitfront.specialise.stores import LENGTH as LENGTH
-from jitfront.specialise.stores import EntryRead, Group, Guess, KeyChange, NewTypes, Templates
+from jitfront.specialise.state import EVERYTHING, Position
+from jitfront.specialise.stores import (
+    ANY_INDEX,
+    ANY_KEY,
+    KEY_ADDED,
+    KEY_REMOVED,
+    LENGTH,
+    EntryRead,
+    Group,
+    Guess,
+    KeyChange,
+    Templates,
+)
 from jitfront.specialise.templates import distinct
-from jitfront.specialise.type_feedback import expect, feedback, templates_of
+from jitfront.specialise.type_feedback import expect, feedback
 from jitfront.specialise.values import (
     MISSING,
     NONE,
-    TABLES,
     Abstract,
     Array,
     Const,
     External,
     Object,
     Site,
-    Virtual,
     as_scalar,
     class_of,
     home_of,
@@ -79,11 +75,8 @@ from jitfront.specialise.values import (
 
 ABSENT = Const(MISSING)
 
-_Change = Callable[[], ops.Change] | None
 
-_CLASS_VARIABLE = "is assigned on a class"  # with a name, in `Decisions.fixed`
 _DATA = (int, float, np.float64, np.ndarray, list, dict)
-_GUESSED = (list, deque, FunctionType, CellType, *TABLES, object)  # the last stands for a table's keys
 _TESTS = (operator.is_, operator.is_not, operator.truth, operator.not_, operator.eq, operator.ne)
 _TAKING_NONE = {id(function) for function in (*_TESTS, protocol.build_tuple, protocol.build_dict, setattr)}
 
@@ -114,7 +107,7 @@ def read(ctx: Context, kind: ops.ReadKind, holder: External, key: Any, source: S
     """What a `read` of this kind finds at a constant key, or `ABSENT`."""
     example, subject = peek(kind, holder.example, key, MISSING), ANY_INDEX if kind == "index" else key
     if _is_frozen(ctx, holder, subject):
-        example = _frozen(ctx, holder, (kind, key), example)
+        example = frozen_example(ctx, holder, (kind, key), example)
         return _at_entry(ctx, kind, holder, key, example, source, frozen=True)[1]
     _note_finalisers(ctx, [example])
     is_steady = (key in ("__closure__", "__globals__") and kind == "attribute") or not (
@@ -123,7 +116,7 @@ def read(ctx: Context, kind: ops.ReadKind, holder: External, key: Any, source: S
         or _is_link(ctx, kind, holder, key)
     )
     if _is_at_entry(holder, kind) and is_steady:
-        return _watched(ctx, kind, holder, key, example, source)[1]
+        return read_watched(ctx, kind, holder, key, example, source)[1]
     found = in_place.fetch(ctx, kind, holder, _key_operand(kind, key))
     if kind == "index" and id(holder.example) in ctx.accesses.shrunk:  # its items may have moved
         return read_any(ctx, found, holder, subject, sample(holder.example))
@@ -275,7 +268,7 @@ def _note_finalisers(ctx: Context, examples: Iterable[Any]) -> None:
         ctx.holds_finalisers = any(map(has_finaliser, examples))
 
 
-def _watched(
+def read_watched(
     ctx: Context, kind: ops.ReadKind, holder: External, key: Any, example: Any, source: Source | None
 ) -> tuple[Value, Abstract]:
     """A read at the entry, noted for the loops around here if it may be a flag."""
@@ -353,37 +346,13 @@ def _is_frozen(ctx: Context, holder: External, subject: Hashable) -> bool:
     return not written_templates(ctx, holder, ANY_KEY if subject is LENGTH else subject)
 
 
-def _frozen(ctx: Context, holder: External, key: Hashable, example: Any) -> Any:
+def frozen_example(ctx: Context, holder: External, key: Hashable, example: Any) -> Any:
     assert ctx.policy.frozen is not None
     return ctx.policy.frozen.setdefault((id(holder.example), key), (example, holder.example))[0]
 
 
 def read_attribute(ctx: Context, holder: External, name: str) -> Abstract:
     return read(ctx, "attribute", holder, name)
-
-
-def class_attribute(cls: type, name: str) -> Any:
-    return peek("class", cls, name, MISSING)
-
-
-def defines(value: object, method: str) -> bool:
-    """Whether its class has a special method. Unlike `hasattr`, this never runs a metaclass's `__getattr__`."""
-    return class_attribute(type(value), method) is not MISSING
-
-
-def _may_be_replaced(ctx: Context, cls: type, name: str) -> bool:
-    """By Python or, if it is a method, by a write to an attribute of that name."""
-    return EVERYTHING in ctx.state.changed or (callable(class_attribute(cls, name)) and any_changed(ctx, name))
-
-
-def rely_on(
-    ctx: Context, holder: External, name: str, holds: Callable[[ObjectBuilder], Value], guard: EntryGuard
-) -> None:
-    """Make sure of something about an attribute: at the entry if it cannot have changed since, else here too."""
-    if holder.source is not None and ctx.entry.recall(memo := (holder.value, guard)) is None:
-        ctx.entry.guard(ctx.entry.remember(memo, holds(ctx.entry)), guard)
-    if holder.source is None or _may_be_replaced(ctx, type(holder.example), name):
-        exit_unless(ctx, holds(ctx.b), Reason.CHANGED)
 
 
 def rely_on_identity(ctx: Context, holder: External) -> None:
@@ -397,66 +366,6 @@ def fixed_object(ctx: Context, example: Any, source: Source | None = None) -> Ex
     if source is not None:
         ctx.entry.provenance.pin(example, source)
     return External(reference(example), example, source or ctx.entry.provenance.source_of(example))
-
-
-def guard_class(ctx: Context, cls: type, name: str) -> Any:
-    """The class's attribute as it is, for deciding what an access means."""
-    held, holder = class_attribute(cls, name), fixed_object(ctx, cls)
-    if read_class_variable(ctx, cls, name):
-        return held
-    if ctx.policy.frozen is not None:
-        held = _frozen(ctx, holder, name, held)
-    guard = pin(ctx, held, source_at(ctx, "class", holder, name))
-
-    def holds(b: ObjectBuilder) -> Value:
-        return b.identical(b.fetch("class", holder.value, reference(name)), reference(held))
-
-    if ctx.policy.frozen is None and not is_standard(cls.__module__):
-        rely_on(ctx, holder, name, holds, guard)
-        if is_data(Const(held)) and not callable(held):
-            ctx.watched.append(Watched("class", holder.value, reference(name), reference(held)))
-    return held
-
-
-def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
-    """A class's method or number, guarded by what it does and not by identity. None for anything else.
-
-    A class that is sent to a worker by value gets new copies of these with every task.
-    """
-    held = class_attribute(cls, name)
-    if ctx.policy.frozen is not None or type(held) not in (FunctionType, *WRAPPERS, int, float, str):
-        return None
-    if number := read_class_variable(ctx, cls, name):
-        return number
-    holder = fixed_object(ctx, cls)
-    before, value = _watched(ctx, "class", holder, name, held, None)
-    if _may_be_replaced(ctx, cls, name):
-        exit_unless(ctx, ctx.b.identical(ctx.b.fetch("class", holder.value, reference(name)), before), Reason.CHANGED)
-    return value
-
-
-def read_class_variable(ctx: Context, cls: type, name: str) -> Abstract | None:
-    """A class's number under a name that the function assigns on classes, as in `Node.count += 1`. Else None."""
-    if (_CLASS_VARIABLE, name) not in ctx.decisions.fixed or type(class_attribute(cls, name)) not in (int, float):
-        return None
-    found = read(ctx, "class", fixed_object(ctx, cls), name)
-    if not all(class_of(x) in (int, float) for x in options_of(found)):
-        raise Unsupported(Reason.ATTRIBUTE(name, f"the class {cls.__name__}"))
-    return found
-
-
-def write_class_variable(ctx: Context, cls: type, name: str, value: Abstract) -> None:
-    """Only a number may replace a number, since anything else could change what an access to the name means."""
-    is_plain = type(cls) in (type, abc.ABCMeta) and not is_standard(cls.__module__) and not name.startswith("__")
-    classes = {type(vars(cls).get(name)), *map(class_of, options_of(value))}
-    if not is_plain or not classes <= {int, float} or not has_python(ctx) or ctx.policy.frozen is not None:
-        raise Unsupported(Reason.SET_ATTRIBUTE(name, Const(cls)))
-    insist_on(ctx.decisions.fixed, {(_CLASS_VARIABLE, name)})
-    read_class_variable(ctx, cls, name)
-    note_written(ctx, holder := fixed_object(ctx, cls), name, value)
-    pycall(ctx, Virtual(setattr, (holder, Const(name), value)))
-    ctx.side_effect()
-    ctx.note_changes(name)
 
 
 def caller_for(ctx: Context, position: Position, keywords: tuple[str, ...] = ()) -> Callable[..., Any]:
@@ -503,7 +412,7 @@ def _profiled_items(ctx: Context, holder: External) -> Templates:
 
 def _examples_of(ctx: Context, holder: External) -> list[Any]:
     """The objects that it may be in this call. Its own example comes last, so that `distinct` keeps it."""
-    others = _group_of(ctx, holder).examples[:SAMPLE] if holder.source is None else ()
+    others = group_of(ctx, holder).examples[:SAMPLE] if holder.source is None else ()
     return [*(other for other in others if other is not holder.example), holder.example]
 
 
@@ -518,7 +427,7 @@ def _likely(
 
 def read_length(ctx: Context, holder: External) -> Value:
     if _is_frozen(ctx, holder, LENGTH):
-        return as_value(_frozen(ctx, holder, LENGTH, len(holder.example)))
+        return as_value(frozen_example(ctx, holder, LENGTH, len(holder.example)))
     if holder.source is None or not keeps_length(ctx, holder):
         return in_place.length(ctx, holder)
     if (length := ctx.entry.recall(memo := ("length", holder.value))) is None:
@@ -547,12 +456,12 @@ def keeps_length(ctx: Context, holder: External) -> bool:
 
 def written_templates(ctx: Context, holder: External, subject: Hashable) -> Templates:
     groups = ctx.decisions.groups
-    own = _group_of(ctx, holder)
+    own = group_of(ctx, holder)
     anyones = groups.stand_ins.get(type(holder.example)) if holder.source is not None else None
     return own.templates(subject) + ([] if anyones is None else groups.of(anyones).templates(subject))
 
 
-def _group_of(ctx: Context, holder: External) -> Group:
+def group_of(ctx: Context, holder: External) -> Group:
     """An instance with no source may be any of its class."""
     groups, example = ctx.decisions.groups, holder.example
     if holder.source is None and is_instance(example) and not has_finaliser(example):
@@ -560,101 +469,6 @@ def _group_of(ctx: Context, holder: External) -> Group:
     return groups.of(example)
 
 
-def _is_any_instance(value: Abstract) -> bool:
+def may_be_any_instance(value: Abstract) -> bool:
+    """Whether it may be an instance with no source, of which only the class is known."""
     return any(isinstance(x, External) and x.source is None and is_instance(x.example) for x in options_of(value))
-
-
-def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstract) -> None:
-    group = _group_of(ctx, holder)
-    if ctx.policy.may_observe and has_python(ctx) and all(map(_is_any_instance, (holder, value))):
-        raise NeedsProfile  # only running shows which classes meet in linked objects
-    is_first = subject not in group.stored
-    group.add(subject, templates_of(value))
-    if is_first and any(id(example) in ctx.accesses.frozen for example in group.examples[:SAMPLE]):
-        raise Restart
-    ctx.accesses.stored.setdefault((id(holder.example), subject), []).append(value)
-    # As a change of state, it makes a loop around here try again, so that reads before the store expect it.
-    change = NewTypes(
-        group, subject, tuple(class_of(x) if isinstance(x, External) else x for x in group.stored[subject])
-    )
-    is_only_a_guess = type(holder.example) in _GUESSED or is_instance(holder.example)
-    ctx.note_changes(change if is_only_a_guess else (change,))
-
-
-def write(
-    ctx: Context,
-    setter: Callable[..., Any],
-    operands: tuple[Abstract, ...],
-    *subjects: Hashable,
-    change: _Change = None,
-) -> None:
-    """Call a builtin that changes its first operand and runs no Python. `change` makes an operation that does so."""
-    if LENGTH in subjects and isinstance(resized := operands[0], External):
-        (ctx.accesses.grown if setter is list.append else ctx.accesses.shrunk).add(id(resized.example))
-    ctx.escape(operands)
-    for operand in operands:
-        give_identity(ctx, operand)
-    is_late = setter is not list.append and _would_notice_late(ctx, operands[0])
-    if (
-        not is_late
-        and in_place.is_possible(ctx)
-        and (op := change() if change else in_place.change(ctx, setter, operands))
-    ):
-        ctx.note_changes(*subjects)
-        return in_place.emit(ctx, op)
-    if (dropped := _overwritten(ctx, setter, operands)) is not None:
-        subjects += (DROPPED,)
-        if FINALISERS in ctx.history.refuted or is_late:
-            subjects += (EVERYTHING,)
-        else:
-            ctx.b.test(ops.MayFinalise(dropped))
-    elif ctx.holds_finalisers and setter is not list.append:  # a deque drops what has just been read
-        subjects += (DROPPED, EVERYTHING)
-    pycall(ctx, Virtual(setter, operands))
-    ctx.side_effect()
-    ctx.note_changes(*subjects)
-
-
-def _would_notice_late(ctx: Context, holder: Abstract) -> bool:
-    """Where Python cannot take over, the test for a finaliser has to wait. So what the holder has now must decide."""
-    if ctx.user_positions()[0].activation.resumable or not isinstance(holder, External):
-        return False
-    if type(holder.example) is FunctionType:  # which stands for its globals
-        return False
-    held = holder.example if type(holder.example) in (list, dict) else _own_values(holder.example)
-    return any(map(has_finaliser, itertools.islice(held.values() if isinstance(held, dict) else held, SAMPLE)))
-
-
-def _own_values(instance: Any) -> list[Any]:
-    """Asking for its `__dict__` would give it one."""
-    return [x for held in gc.get_referents(instance) for x in (held.values() if type(held) is dict else [held])]
-
-
-def _overwritten(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...]) -> Value | None:
-    """The object that the holder is about to drop."""
-    holder, key = box(ctx, operands[0]), operands[1] if len(operands) > 1 else NONE
-    if setter.__name__ in ("setattr", "__setattr__"):
-        return ctx.b.fetch("attribute", holder, box(ctx, key))
-    if setter not in (operator.setitem, operator.delitem, list.pop):
-        return None
-    if class_of(key) is slice or setter is list.pop:
-        return box(ctx, Virtual(operator.getitem, operands[:2]))
-    if class_of(operands[0]) is list and (index := as_scalar(key)):
-        return ctx.b.fetch("index", holder, index.value)
-    return ctx.b.fetch("item", holder, box(ctx, key))
-
-
-def store(
-    ctx: Context,
-    setter: Callable[..., Any],
-    operands: tuple[Abstract, ...],
-    *subjects: Hashable,
-    change: _Change = None,
-) -> None:
-    """A `write` that puts its last operand at the first of the subjects."""
-    assert isinstance(operands[0], External)
-    ctx.escape(operands)
-    note_written(ctx, operands[0], subjects[0], operands[-1])
-    if setter is operator.setitem and subjects[0] is ANY_INDEX and isinstance(index := operands[1], Const):
-        ctx.accesses.stored.setdefault((id(operands[0].example), index.value), []).append(operands[-1])
-    write(ctx, setter, operands, *subjects, change=change)

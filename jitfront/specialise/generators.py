@@ -13,13 +13,14 @@ from jitfront.frontend.yields import yields_in
 from jitfront.specialise import binding
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.code_size import MAX_COPIED, CodeSize
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import Merge
 from jitfront.specialise.deoptimisation import StartedGenerator
 from jitfront.specialise.handlers import PARKED, PARKED_NAMES
 from jitfront.specialise.keep_alive import still_needed
+from jitfront.specialise.makers import generator
 from jitfront.specialise.resumable import RESUMABLE
-from jitfront.specialise.side_exits import EFFECTS_IN_GENERATORS, has_python, place_of
+from jitfront.specialise.side_exits import EFFECTS_IN_GENERATORS, place_of
 from jitfront.specialise.state import Activation, Label, Registers, overriding
 from jitfront.specialise.values import (
     NONE,
@@ -28,7 +29,6 @@ from jitfront.specialise.values import (
     Const,
     Virtual,
     VirtualContainer,
-    generator,
     home_of,
     made_by,
     make_list,

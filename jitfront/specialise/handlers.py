@@ -16,6 +16,7 @@ from jitfront.frontend.cfg import Handler
 from jitfront.frontend.except_clauses import exit_method_of
 from jitfront.records import dataclass
 from jitfront.specialise.context import Context
+from jitfront.specialise.makers import caught_error
 from jitfront.specialise.state import Heap, Position, Registers
 from jitfront.specialise.values import (
     NONE,
@@ -25,7 +26,6 @@ from jitfront.specialise.values import (
     Scalar,
     Virtual,
     VirtualContainer,
-    caught_error,
     class_of,
     concrete,
     made_by,

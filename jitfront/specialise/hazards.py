@@ -11,10 +11,11 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import I64
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.assumptions import any_changed
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.examples import has_finaliser
 from jitfront.specialise.iterator_states import backwards, forwards
-from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
+from jitfront.specialise.makers import listed
+from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless
 from jitfront.specialise.state import EVERYTHING, overriding
 from jitfront.specialise.stores import KeyChange
 from jitfront.specialise.values import (
@@ -28,7 +29,6 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     is_native_table,
-    listed,
     made_by,
     parts,
     tuple_items,

@@ -1,4 +1,4 @@
-"""Emits the operations that work on Python's own objects in place. `externals.py` keeps track of what they change."""
+"""Emits the operations that work on Python's own objects in place. `external_writes.py` notes what they change."""
 
 from __future__ import annotations
 
@@ -12,10 +12,9 @@ from jitfront.ir.builder import known, reference
 from jitfront.ir.fold import peek
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, F64, I64, MAX_SIZE, OBJECT
-from jitfront.specialise.context import FINALISERS, Context
+from jitfront.specialise.context import FINALISERS, Context, has_python
 from jitfront.specialise.materialise import box
 from jitfront.specialise.packages import is_standard
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.state import DROPPED
 from jitfront.specialise.values import (
     MISSING,

@@ -19,17 +19,16 @@ from jitfront.frontend.cfg import Immediate
 from jitfront.frontend.structure import Structure
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Op, walk
-from jitfront.specialise import binding, handlers, outlining
+from jitfront.specialise import binding, call_signatures, handlers, outlining
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.code_size import KERNEL, MAX_COPIED
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.decisions import Copies, Verdict
-from jitfront.specialise.examples import is_instance
+from jitfront.specialise.externals import may_be_any_instance
 from jitfront.specialise.iterators import is_iterator
 from jitfront.specialise.lattice import join
 from jitfront.specialise.populations import is_linked
 from jitfront.specialise.raising import under_handler
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.state import Activation, Registers
 from jitfront.specialise.templates import kind, widened, with_sizes
 from jitfront.specialise.values import (
@@ -63,7 +62,7 @@ def call_helper(ctx: Context, function: Abstract, code: CodeType, parameters: Re
     activation = binding.activate(ctx, function, code, ctx.position, direct)
     if not _may_be_called(ctx, activation) or any(map(is_iterator, ctx.reachable([*parameters.values()]))):
         return ctx.run_inlined(ctx, activation, parameters)
-    tree = outlining.tree_of(function, parameters, ctx.state.heap)
+    tree = call_signatures.tree_of(function, parameters, ctx.state.heap)
     signature, constants = (id(code), under_handler(ctx), _signature(tree)), _constants(tree)
     if _follows_links(ctx, activation, parameters) or _loops_inside_recursion(ctx, activation):
         general = make_tuple(_for_any_call(ctx, x) for x in tree.items[1:])
@@ -98,7 +97,7 @@ def _follows_links(ctx: Context, activation: Activation, parameters: Registers) 
     Inlining one would fold and fuse nothing.
     """
     options = [option for x in parameters.values() for option in options_of(x)]
-    varies = any(isinstance(x, NativeRecord) or (isinstance(x, External) and _is_any_instance(x)) for x in options)
+    varies = any(isinstance(x, NativeRecord) or may_be_any_instance(x) for x in options)
     if not (varies and activation.structure.loops) and not any(_is_linked(ctx, x) for x in parameters.values()):
         return False
     size = sum(len(block.instructions) + 1 for block in activation.cfg.blocks)
@@ -128,10 +127,6 @@ def _for_any_call(ctx: Context, argument: Abstract) -> Abstract:
     if isinstance(argument, Array):
         return with_sizes(argument, lambda size: size.high <= _SHORT_AXIS)
     return widened(argument) if as_scalar(argument) or _is_linked(ctx, argument) else argument
-
-
-def _is_any_instance(value: External) -> bool:
-    return value.source is None and is_instance(value.example)
 
 
 def _is_linked(ctx: Context, value: Abstract) -> bool:

@@ -8,8 +8,7 @@ from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Op
 from jitfront.ir.structure import statements, usual_statements
 from jitfront.specialise import handlers
-from jitfront.specialise.context import Context
-from jitfront.specialise.side_exits import has_python
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.unwinding import Start, has_handler, protected
 
 _OVERWRITING = (ops.ListSet, ops.ListSwap)

@@ -15,8 +15,8 @@ from jitfront.frontend.syntax import placed_at
 from jitfront.ir.fold import peek
 from jitfront.records import dataclass
 from jitfront.specialise.aborts import GiveUp, Restart
+from jitfront.specialise.class_attributes import class_attribute
 from jitfront.specialise.context import Context
-from jitfront.specialise.externals import class_attribute
 from jitfront.specialise.packages import may_resize, reached_from, reads_frames
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.state import Registers

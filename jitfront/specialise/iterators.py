@@ -19,6 +19,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import each_option
 from jitfront.specialise.iterator_states import ENDED, backwards, forwards
+from jitfront.specialise.makers import as_recarray, generator, listed, record_in
 from jitfront.specialise.raising import check, check_overflow, fail_with
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.state import USED_UP, overriding
@@ -35,18 +36,14 @@ from jitfront.specialise.values import (
     External,
     Virtual,
     VirtualContainer,
-    as_recarray,
     as_scalar,
     class_of,
     describe,
-    generator,
     is_native_table,
-    listed,
     made_by,
     make_tuple,
     options_of,
     python_number,
-    record_in,
     tuple_items,
 )
 

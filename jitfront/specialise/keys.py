@@ -10,8 +10,8 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
 from jitfront.specialise import containers, hazards
 from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.class_attributes import class_attribute, guard_class
 from jitfront.specialise.context import Context
-from jitfront.specialise.externals import class_attribute, guard_class
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import (

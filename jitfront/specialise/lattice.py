@@ -1,4 +1,4 @@
-"""The lattice of templates: their join, and the operands that a value gives to a template's phis.
+"""The lattice of templates: their join, and what it does to containers that cannot stay virtual.
 
 Going up, constants become phis, different kinds become a `Choice`, and too many options become an `Object`. Virtual
 containers have no join unless their layouts agree, so they are devirtualised, and specialising restarts.
@@ -14,14 +14,12 @@ from typing import Any, NoReturn
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
-from jitfront.ir.builder import TRUE, as_value, placeholder
-from jitfront.ir.graph import Constant, Value
-from jitfront.ir.types import I64, OBJECT, RECORD, ListType, Type
+from jitfront.ir.graph import Constant
+from jitfront.ir.types import I64, OBJECT, ListType
 from jitfront.specialise import wide_ints
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.guards import EntryGuard, Expects, identity
-from jitfront.specialise.materialise import box, note_merged, select_object
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.sources import Source
 from jitfront.specialise.state import HeapNode
@@ -29,28 +27,23 @@ from jitfront.specialise.templates import (
     Phi,
     anonymous,
     any_record,
-    is_one_object,
-    is_pooled,
     kind,
     kind_of_class,
-    nullable_record,
     phi_types,
     possible_object,
     widened,
 )
-from jitfront.specialise.texts import in_form_of, is_text_template, merge_texts, wider_kinds
+from jitfront.specialise.texts import merge_texts
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
     Abstract,
     Array,
     Choice,
-    Const,
     External,
     NativeList,
     NativeRecord,
     Object,
-    Scalar,
     Site,
     Virtual,
     VirtualContainer,
@@ -82,9 +75,9 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
         return _join_alike(ctx, a, b)
     if containers := _containers(parts(a) + parts(b)):  # which no `Choice` may hold
         devirtualise(ctx, containers)
-    options = {_option_kind(option): option for option in options_of(a)}
+    options = {option_kind(option): option for option in options_of(a)}
     for option in options_of(b):
-        key = _option_kind(option)
+        key = option_kind(option)
         options[key] = join(ctx, options[key], option) if key in options else option
     for key, option in list(options.items()):  # one object, and any of its class, need no tag to tell them apart
         if isinstance(option, External) and (wider := kind_of_class(option)) != key and wider in options:
@@ -112,14 +105,14 @@ def stored_template(ctx: Context, site: Site, template: Abstract) -> Abstract:
 def _with_texts_merged(template: Abstract) -> Abstract:
     if not isinstance(template, Choice):
         return template.with_items(map(_with_texts_merged, template.items)) if type(template) is Virtual else template
-    options = {_option_kind(x): _with_texts_merged(x) for x in template.options}
+    options = {option_kind(x): _with_texts_merged(x) for x in template.options}
     unbound = [options.pop(UNBOUND)] if UNBOUND in options else []
     merge_texts(options, 0)
     merged = (*options.values(), *unbound)
     return merged[0] if len(merged) == 1 else Choice(template.tag, merged)
 
 
-def _option_kind(option: Abstract) -> Hashable:
+def option_kind(option: Abstract) -> Hashable:
     """Ints of all widths are one option of a choice."""
     return int if wide_ints.width(option) else kind(option)
 
@@ -192,8 +185,8 @@ def _require_shallow(template: Abstract, depth: int = 0) -> None:
 def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
     """`value`, which is known to be one of the `sources`. A `Choice` on whose option they all agree is that option."""
     if isinstance(value, Choice) and not any(isinstance(option, Object) for option in value.options):
-        kinds = {_option_kind(option) for source in sources for option in options_of(source)}
-        possible = [option for option in value.options if _option_kind(option) in kinds]
+        kinds = {option_kind(option) for source in sources for option in options_of(source)}
+        possible = [option for option in value.options if option_kind(option) in kinds]
         return possible[0] if len(kinds) == len(possible) == 1 else value
     if isinstance(value, Virtual) and not wide_ints.is_wide(value):
         alike = [source.items for source in sources if made_by(source, value.maker)]
@@ -216,7 +209,9 @@ def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[
             decisions.list_items.setdefault(ref.site, None)
             continue
         if ref.cls is not list:
-            may_be_record = (ref.cls is dict or is_instance(ref)) and keeps_origins(ctx) and ref.site not in too_late
+            may_be_record = (
+                (ref.cls is dict or is_virtual_instance(ref)) and keeps_origins(ctx) and ref.site not in too_late
+            )
             (decisions.record_sites if may_be_record else decisions.escaped).add(ref.site)
             continue
         decisions.list_loops.setdefault(ref.site, set()).add(ctx.short_loop)
@@ -228,7 +223,7 @@ def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[
     restart_for(ctx, *(ref.site for ref, _ in found))
 
 
-def is_instance(ref: VirtualContainer) -> bool:
+def is_virtual_instance(ref: VirtualContainer) -> bool:
     """Of a `Model` or of one of the user's classes."""
     return bool(model_of(ref)) or not is_standard(ref.cls.__module__)
 
@@ -287,119 +282,3 @@ def _merge_sites(ctx: Context, a: NativeList | NativeRecord, b: NativeList | Nat
                 if isinstance(x, NativeList) and isinstance(y, NativeList):
                     sites += _merge_sites(ctx, x, y)
     return sites
-
-
-# Phis
-
-
-def phi_operands(ctx: Context, template: Abstract, value: Abstract, present: Value = TRUE) -> list[Value]:
-    """What `value` gives to the phis of a template that covers it. Where not `present`, it holds placeholders."""
-    if isinstance(template, (Const, VirtualContainer)):
-        return []
-    if is_text_template(template):
-        value = in_form_of(ctx, template, value, present)
-    if isinstance(template, Virtual):
-        if count := wide_ints.width(template):
-            value = wide_ints.extended(value, count, lambda word: wide_ints.sign_word(ctx.b, word))
-        operands = []
-        for inner, item in zip(template.items, children(value)):
-            operands += phi_operands(ctx, inner, item, present)
-        return operands + _origin_operands(ctx, template, value)
-    if isinstance(template, Choice):
-        return _choice_operands(ctx, template, value, present)
-    if not isinstance(template.value, Phi):
-        return []
-    if isinstance(template, Object) and isinstance(value, Object):
-        return [value.value]
-    if isinstance(template, Object) or (isinstance(template, External) and isinstance(value, Choice)):
-        return [box(ctx, value if present == TRUE else Choice(ctx.b.cast(present, I64), (NONE, value)))]
-    value = as_scalar(value) or value
-    assert isinstance(value, Scalar | Array | NativeList | NativeRecord | External)
-    if isinstance(template, Array) and not template.allocation:
-        note_merged(ctx, value)
-    if isinstance(template, Array) and isinstance(value, Array) and template.type != value.type:
-        return [ctx.b.sized(value.value, value.shape, template.type)]
-    return [value.value]
-
-
-def _origin_operands(ctx: Context, template: Virtual, value: Abstract) -> list[Value]:
-    assert isinstance(value, Virtual)
-    if isinstance(template.origin, Phi):
-        return [box(ctx, value)]
-    if not template.allocation:
-        note_merged(ctx, value)
-    if not template.possible_origin:
-        return []
-    given = (as_value(1), value.origin) if value.origin else value.possible_origin or (as_value(0), placeholder(OBJECT))
-    return [operand for slot, operand in zip(template.possible_origin, given) if isinstance(slot, Phi)]
-
-
-def _place_of(option: Abstract, places: dict[Hashable, int]) -> int:
-    keys = (
-        _option_kind(option),
-        *([kind_of_class(option)] if isinstance(option, External) else wider_kinds(option)),
-        Object,
-    )
-    return next((places[key] for key in keys if key in places), 0)
-
-
-def _pooled_object(ctx: Context, value: Abstract, targets: Sequence[Abstract]) -> Value:
-    """What the value gives to the one phi of a choice's external options. Each of its own options has a target."""
-    pairs = enumerate(zip(options_of(value), targets))
-    given = {k: x for k, (x, target) in pairs if isinstance(x, External) and is_pooled(target)}
-    tag = value.tag if isinstance(value, Choice) else as_value(0)
-    return select_object(ctx, tag, dict(given)) if given else placeholder(OBJECT)
-
-
-def _pooled_record(value: Abstract) -> Value:
-    """The records among a choice's options are one value, which is a placeholder for its other options."""
-    return next((x.value for x in options_of(value) if isinstance(x, NativeRecord)), placeholder(RECORD))
-
-
-def _choice_operands(ctx: Context, template: Choice, value: Abstract, present: Value) -> list[Value]:
-    """The value's tag is renumbered, and the options that it cannot be get placeholders."""
-    if nullable_record(template):
-        return [_pooled_record(value)]
-    b = ctx.b
-    places = {_option_kind(option): place for place, option in enumerate(template.options)}
-    own_tag = value.tag if isinstance(value, Choice) else as_value(0)
-    targets = [_place_of(option, places) for option in options_of(value)]
-    tag = own_tag
-    if targets != list(range(len(targets))):
-        tag = as_value(targets[0])
-        for number, target in enumerate(targets[1:], 1):
-            tag = b.select(b.equal(own_tag, number), target, tag)
-    result = [tag] if isinstance(template.tag, Phi) else []
-    if is_one_object(template) and all(isinstance(x, External) or x == NONE for x in options_of(value)):
-        return [*result, box(ctx, value)]
-    pool: dict[Type, int] = {}  # the place in `result` of each phi that options share
-    supplied: set[Type] = set()  # those that have more than a placeholder
-    for place, option in enumerate(template.options):
-        chosen = b.equal(tag, place)
-        if isinstance(option, NativeRecord) and is_pooled(option):
-            if RECORD not in pool:
-                pool[RECORD] = len(result)
-                result.append(_pooled_record(value))
-            continue
-        if isinstance(option, External) and is_pooled(option):
-            if OBJECT not in pool:
-                pool[OBJECT] = len(result)
-                result.append(_pooled_object(ctx, value, [template.options[target] for target in targets]))
-            continue
-        if place not in targets:
-            operands: list[Value] = [placeholder(type) for type in phi_types(option)]
-        else:
-            source = value if targets.count(place) > 1 else options_of(value)[targets.index(place)]
-            operands = phi_operands(ctx, option, source, b.all(present, chosen))
-        if not is_pooled(option):
-            result += operands
-            continue
-        type = operands[0].type
-        if type not in pool:
-            pool[type] = len(result)
-            result += operands
-        elif place in targets:
-            result[pool[type]] = b.select(chosen, operands[0], result[pool[type]]) if type in supplied else operands[0]
-        if place in targets:
-            supplied.add(type)
-    return result

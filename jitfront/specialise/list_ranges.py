@@ -7,9 +7,8 @@ from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import ListType
 from jitfront.specialise import containers, hazards
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.growing_lists import close_type
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import Abstract, NativeList, thawed
 
 

@@ -16,14 +16,14 @@ from jitfront.errors import CompileError
 from jitfront.frontend.cfg import Next
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Location, Value
-from jitfront.specialise import containers, generators, iterators, rolling, values, watching
+from jitfront.specialise import containers, generators, iterators, makers, rolling, watching
 from jitfront.specialise.aborts import Diverged, GiveUp, NeedsProfile, Unsupported
 from jitfront.specialise.code_size import MAX_COPIED, CodeSize
+from jitfront.specialise.context import has_python
 from jitfront.specialise.control import Merge, jump, loop_tries, unless
 from jitfront.specialise.decisions import Iteration
 from jitfront.specialise.fallback import call_python, revalidate
 from jitfront.specialise.instructions import Stepper
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.state import Label, overriding
 from jitfront.specialise.type_feedback import LikelyRank
 from jitfront.specialise.values import MISSING, NONE, Abstract, Const, Object, Virtual
@@ -49,7 +49,7 @@ class ForLoop:
         mark = ctx.mark()
         try:
             at = iterators.cursor(ctx, source, whole=True)
-            if at.maker is values.generator:
+            if at.maker is makers.generator:
                 generators.consume(ctx, self.end, at, self._run_body)
             else:
                 self._over_cursor(at)

@@ -24,6 +24,7 @@ from jitfront.specialise.aborts import Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import insist_on
 from jitfront.specialise.literals import MAX_INLINE
+from jitfront.specialise.makers import caught_error, generator, growing, partial
 from jitfront.specialise.state import USED_UP, Heap, overriding
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -44,18 +45,14 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     allocation_of,
-    caught_error,
     children,
     concrete,
-    generator,
-    growing,
     home_of,
     is_data,
     is_namedtuple,
     is_native_table,
     made_by,
     make_tuple,
-    partial,
     parts,
     tuple_items,
 )

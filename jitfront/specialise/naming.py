@@ -12,6 +12,7 @@ from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.versions import BINARY_NAMES, COMPARISON_NAMES
 from jitfront.ir.types import scalar_type
+from jitfront.specialise.makers import as_recarray, partial, record_in, unwrapped
 from jitfront.specialise.packages import name_of
 from jitfront.specialise.registry import is_library
 from jitfront.specialise.values import (
@@ -20,14 +21,10 @@ from jitfront.specialise.values import (
     External,
     Object,
     Virtual,
-    as_recarray,
     as_scalar,
     class_of,
     describe,
     made_by,
-    partial,
-    record_in,
-    unwrapped,
 )
 
 SYMBOLS = {name: symbol for symbol, name in (BINARY_NAMES | COMPARISON_NAMES).items()}

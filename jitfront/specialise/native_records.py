@@ -22,11 +22,12 @@ from jitfront.ir.graph import Op, Value
 from jitfront.ir.types import MAX_RECORD_WORDS, RECORD, ListType, Type, words_in
 from jitfront.specialise import hazards
 from jitfront.specialise.aborts import Diverged, Restart
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.decisions import Layout
-from jitfront.specialise.lattice import devirtualise, is_instance, join, keeps_origins, phi_operands, stored_template
+from jitfront.specialise.lattice import devirtualise, is_virtual_instance, join, keeps_origins, stored_template
 from jitfront.specialise.materialise import emit_materialised
-from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
+from jitfront.specialise.phis import phi_operands
+from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.templates import any_record, instantiate, phi_types, widened
 from jitfront.specialise.values import (
     UNBOUND,
@@ -84,7 +85,7 @@ def storable(ctx: Context, value: Abstract) -> Abstract:
     if not (refs := refs_held([value])):
         return value
     reached = dict.fromkeys(x for x in ctx.reachable(refs) if isinstance(x, VirtualContainer))
-    if others := [ref for ref in reached if not is_instance(ref)]:
+    if others := [ref for ref in reached if not is_virtual_instance(ref)]:
         devirtualise(ctx, [(ref, ctx.content(ref).items) for ref in others])
     waiting = {ref: fields_of(ctx.content(ref)) for ref in reversed(reached) if resolved(ctx, ref) is ref}
     stand_ins: dict[Abstract, NativeRecord] = {

@@ -16,12 +16,11 @@ from jitfront.ir.builder import as_value, placeholder, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.specialise import containers, hazards
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import either, only_if
 from jitfront.specialise.keys import has_native_hash, with_own_hash
-from jitfront.specialise.lattice import is_instance, list_type
+from jitfront.specialise.lattice import is_virtual_instance, list_type
 from jitfront.specialise.raising import check, fail_with
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.templates import Phi, instantiate
 from jitfront.specialise.texts import work_on
 from jitfront.specialise.values import (
@@ -36,7 +35,6 @@ from jitfront.specialise.values import (
     Site,
     Text,
     Virtual,
-    as_scalar,
     children,
     class_of,
     made_by,
@@ -44,6 +42,7 @@ from jitfront.specialise.values import (
     parts,
     python_number,
     refs_held,
+    scalar_value,
     substitute,
 )
 
@@ -143,19 +142,13 @@ def _as_data(key: Abstract) -> Abstract:
     return substitute(key, lambda x: Text(reference(x.value)) if isinstance(x, Const) and type(x.value) is str else x)
 
 
-def _int(value: Abstract) -> Value:
-    number = as_scalar(value)
-    assert number is not None
-    return number.value
-
-
 def find(ctx: Context, table: Virtual, key: Abstract) -> tuple[Value, Value]:
     """What `search` gives."""
     _require_native(ctx, table, key)
     if not templates(ctx, table):
         return as_value(0), as_value(-1)
     slot, place = children(ctx.call(Const(search), *operands(table), _as_data(key)))
-    return _int(slot), _int(place)
+    return scalar_value(slot), scalar_value(place)
 
 
 def entry_at(ctx: Context, table: Virtual, place: Value) -> tuple[Abstract, ...]:
@@ -184,7 +177,7 @@ def put(ctx: Context, table: Virtual, key: Abstract, *value: Abstract) -> None:
 def foresee(ctx: Context, site: Site, key: Abstract, value: Abstract) -> None:
     """Give a dict that is to become native the template of an entry, which saves it a second restart."""
     entry = make_tuple([Const(0), _as_data(key), value])
-    if has_native_hash(ctx, key) and not with_own_hash(ctx, key) and all(map(is_instance, refs_held([entry]))):
+    if has_native_hash(ctx, key) and not with_own_hash(ctx, key) and all(map(is_virtual_instance, refs_held([entry]))):
         containers.row_for(ctx, NativeList(placeholder(list_type(ctx, site)), site), entry)
 
 
@@ -226,9 +219,9 @@ def next_position(ctx: Context, table: Virtual, start: Value) -> Value:
         return ctx.call(Const(seek), *operands(table), here)
 
     if class_of(table) not in DICTS:
-        return _int(sought())
+        return scalar_value(sought())
     is_dense = ctx.b.equal(size(ctx, table), containers.length(ctx, lists_of(table)[0]))
-    return _int(either(ctx, is_dense, lambda: here, sought))
+    return scalar_value(either(ctx, is_dense, lambda: here, sought))
 
 
 def entry_from(ctx: Context, table: Virtual, position: Value) -> tuple[Abstract, ...]:
@@ -241,7 +234,7 @@ def entry_from(ctx: Context, table: Virtual, position: Value) -> tuple[Abstract,
     if class_of(table) in DICTS:
         require(b.less(position, containers.length(ctx, entries)))
         code, *entry = children(row(ctx, entries, position))
-        require(b.apply("not_equal", _int(code), layout.DELETED))
+        require(b.apply("not_equal", scalar_value(code), layout.DELETED))
         return tuple(entry)
     slot = b.add(position, layout.FIRST_SLOT)
     require(b.less(slot, containers.length(ctx, slots)))

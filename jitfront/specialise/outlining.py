@@ -10,12 +10,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import count, islice
+from itertools import islice
 from types import CodeType
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
-from jitfront.frontend import protocol
 from jitfront.helpers import is_lazy_inline
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value
@@ -23,19 +22,19 @@ from jitfront.ir.graph import Graph, Region, Value, next_serial
 from jitfront.ir.types import BOOL, I64, OBJECT
 from jitfront.specialise import assumptions, binding, handlers, identities, watching
 from jitfront.specialise.aborts import Diverged, Unsupported
+from jitfront.specialise.call_signatures import are_alike, call_signature, note_varying, tree_of, widened_as_before
 from jitfront.specialise.context import Context, Logs, Outlined, Returned, Summary
 from jitfront.specialise.control import only_if, unless, when
 from jitfront.specialise.decisions import Verdict
-from jitfront.specialise.examples import is_instance
 from jitfront.specialise.guards import EntryGuard, Expects, identity
-from jitfront.specialise.lattice import join, phi_operands
+from jitfront.specialise.lattice import join
 from jitfront.specialise.materialise import emit_materialised
+from jitfront.specialise.phis import phi_operands
 from jitfront.specialise.populations import is_linked, with_stand_ins
 from jitfront.specialise.raising import check, fail, under_handler
 from jitfront.specialise.side_exits import exit_after_callee, exit_unless
 from jitfront.specialise.state import (
     EVERYTHING,
-    Heap,
     HeapNode,
     Position,
     Registers,
@@ -46,12 +45,10 @@ from jitfront.specialise.state import (
     overriding,
     refs_in,
 )
-from jitfront.specialise.templates import generalised, instantiate, kind, phi_types, widened
+from jitfront.specialise.templates import generalised, instantiate, phi_types, widened
 from jitfront.specialise.values import (
     NONE,
     Abstract,
-    Array,
-    Choice,
     Const,
     External,
     NativeList,
@@ -60,13 +57,9 @@ from jitfront.specialise.values import (
     Scalar,
     Virtual,
     VirtualContainer,
-    as_scalar,
-    build_instance,
     children,
     class_of,
-    made_by,
     make_tuple,
-    options_of,
     parts,
     tuple_items,
 )
@@ -97,10 +90,10 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
         for activation in entered:
             before = tree_of(activation.function, activation.start.registers, activation.start.heap)
             now = tree_of(function, parameters, ctx.state.heap)
-            if _signature(before, exact=False) == _signature(now, exact=False):
-                _note_varying(ctx, code, before, now)
+            if call_signature(before, exact=False) == call_signature(now, exact=False):
+                note_varying(ctx, code, before, now)
                 ctx.decide(Verdict.OUTLINE, code)
-            if _are_alike(before, now):  # they would need a graph each, so the copy that has been begun may stay
+            if are_alike(before, now):  # they would need a graph each, so the copy that has been begun may stay
                 ctx.decisions.fixed.add((Verdict.OUTLINE, code))
                 return True
     if len(entered) > 1:
@@ -110,86 +103,12 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
     return False
 
 
-def _note_varying(ctx: Context, code: CodeType, first: Abstract, later: Abstract) -> None:
-    """So that the next graph for the `first` arguments starts wide enough, also after a restart."""
-    varying = ctx.decisions.varying_parameters.setdefault((id(code), _signature(first, exact=True)), {})
-    for place, pair in enumerate(_pairs(first, later)):
-        is_plain = all(isinstance(x, Array) or as_scalar(x) for each in pair for x in options_of(each))
-        if is_plain and pair[0] != pair[1]:
-            varying[place] = reduce(partial(join, ctx), (generalised(x, lambda _: False) for x in pair))
-
-
-def _as_before(ctx: Context, code: CodeType, tree: Virtual, template: Abstract) -> Abstract:
-    varying = ctx.decisions.varying_parameters.get((id(code), _signature(tree, exact=True)), {})
-    return _joined_in_turn(ctx, map(varying.get, count()), template)
-
-
-def _joined_in_turn(ctx: Context, others: Iterator[Abstract | None], value: Abstract) -> Abstract:
-    """With each argument and field joined to the next of the `others`."""
-    if isinstance(value, Virtual) and _has_fields(value):
-        return value.with_items(_joined_in_turn(ctx, others, item) for item in value.items)
-    return join(ctx, value, next(others) or value)
-
-
-def _pairs(a: Abstract, b: Abstract) -> Iterator[tuple[Abstract, Abstract]]:
-    """Each argument and field of `a`, with that of `b` if it has one."""
-    if not _has_fields(a):
-        yield a, b
-        return
-    others = children(b) if _has_fields(b) and len(children(a)) == len(children(b)) else children(a)
-    for x, y in zip(children(a), others):
-        yield from _pairs(x, y)
-
-
-def _has_fields(value: Abstract) -> bool:
-    """Whether its items are the same in number for all values of its signature."""
-    if isinstance(value, Virtual) and isinstance(value.maker, HeapNode):
-        return value.maker.ref.cls is not list
-    return made_by(value, protocol.build_tuple, build_instance)
-
-
-def _are_alike(a: Abstract, b: Abstract) -> bool:
-    """Whether they differ only in that one has virtual instances where the other has Python's own."""
-    if _signature(a, exact=False) == _signature(b, exact=False):
-        return True
-    for one, other in ((a, b), (b, a)):
-        if isinstance(one, External) and isinstance(other, Virtual) and isinstance(other.maker, HeapNode):
-            return is_instance(one.example) and class_of(one) is other.maker.ref.cls
-    if not isinstance(a, Virtual) or not isinstance(b, Virtual) or len(a.items) != len(b.items):
-        return False
-    is_same_maker = a.maker == b.maker or type(a.maker) is type(b.maker) is HeapNode
-    return is_same_maker and all(map(_are_alike, a.items, b.items))
-
-
-def tree_of(function: Abstract, parameters: Registers, heap: Heap) -> Virtual:
-    return as_tree([function, *(parameters[name] for name in sorted(parameters))], heap)
-
-
-def _signature(value: Abstract, exact: bool) -> Hashable:
-    """Equal for arguments that can share a graph. If not `exact`, also where their join would be a `Choice`."""
-    if isinstance(value, Choice):
-        options = frozenset(_signature(option, exact) for option in value.options)
-        return options if len(options) > 1 else next(iter(options))
-    if class_of(value) is str and not (exact and isinstance(value, Const)):
-        return str if exact else "simple"
-    if isinstance(value, Virtual):
-        if isinstance(value.maker, HeapNode) and value.maker.ref.cls is list:
-            return list
-        maker = HeapNode if isinstance(value.maker, HeapNode) else value.maker
-        return maker, tuple(_signature(item, exact) for item in value.items)
-    if isinstance(value, NativeList):
-        return list
-    if not exact and (as_scalar(value) or value == NONE):
-        return "simple"
-    return (value.element, value.rank) if isinstance(value, Array) and not exact else kind(value)
-
-
 def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool) -> Abstract:
     tree = tree_of(_same_each_time(ctx, function), parameters, ctx.state.heap)
     resumable, is_handled = direct and ctx.position.activation.takes_snapshots, under_handler(ctx)
     setting = id(code), resumable, is_handled
     template, changed = first_template(ctx, tree, (float, complex)), ctx.state.changed
-    loose, exact = (setting, _signature(tree, exact=False)), (setting, _signature(tree, exact=True))
+    loose, exact = (setting, call_signature(tree, exact=False)), (setting, call_signature(tree, exact=True))
     outline = next((x for x in ctx.open_outlines if x.signature == loose), None)
     outline = outline or _built_for(ctx, exact)
     if outline is not None:
@@ -201,7 +120,7 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
             raise _Widened(outline)
     if len(ctx.open_outlines) >= _MAX_NESTED + sum(bool(x.remedy) for x in ctx.open_outlines):
         ctx.decide(Verdict.INLINE, code)
-    template = _as_before(ctx, code, tree, template)
+    template = widened_as_before(ctx, code, tree, template)
     outline = Outlined(loose, Graph(code.co_name, Region()), template, changed, resumable, is_handled)
     if direct and resumable and (result := _profiled_result(ctx, tree)):
         untouched = as_tree(refs_in(template), from_tree(template)[1])

@@ -10,7 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from types import CellType
 
 from jitfront.frontend import protocol
-from jitfront.specialise import externals, real_tables
+from jitfront.specialise import external_writes, real_tables, stores
 from jitfront.specialise.context import Context
 from jitfront.specialise.examples import is_readable
 from jitfront.specialise.materialise import box, give_identity
@@ -114,7 +114,7 @@ def _build(ctx: Context, container: _Container, content: Virtual | NativeList) -
     held: list[tuple[Hashable, Abstract]]
     if isinstance(content, NativeList):
         empty: object = []
-        held = [(externals.ANY_INDEX, template) for template in [ctx.decisions.list_items[content.site]] if template]
+        held = [(stores.ANY_INDEX, template) for template in [ctx.decisions.list_items[content.site]] if template]
     elif content.maker is protocol.make_cell:
         empty, held = CellType(), [("cell_contents", content.items[0])]
     else:
@@ -125,7 +125,7 @@ def _build(ctx: Context, container: _Container, content: Virtual | NativeList) -
     site: Site = container.site, class_of(container)
     made = External(box(ctx, content), ctx.decisions.stand_ins.setdefault(site, empty), None)
     for subject, value in held:
-        externals.note_written(ctx, made, subject, value)
+        external_writes.note_written(ctx, made, subject, value)
     if made_by(content, protocol.build_dict):
         for key in content.items[::2]:
             real_tables.note_key(ctx, made, key)

@@ -31,6 +31,7 @@ from jitfront.ir.words import from_words
 from jitfront.records import NamedTuple
 from jitfront.specialise.context import Context
 from jitfront.specialise.frequencies import Frequencies, callee_of, probe_of, runs_python_function
+from jitfront.specialise.makers import as_recarray, record_in
 from jitfront.specialise.packages import is_sparse, is_standard
 from jitfront.specialise.state import Position
 from jitfront.specialise.values import (
@@ -39,14 +40,12 @@ from jitfront.specialise.values import (
     Array,
     Const,
     Scalar,
-    as_recarray,
     as_scalar,
     class_of,
     lift,
     made_by,
     options_of,
     parts,
-    record_in,
     tuple_items,
 )
 

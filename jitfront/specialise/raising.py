@@ -15,9 +15,10 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import jump, unless
 from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.keep_alive import still_needed
+from jitfront.specialise.makers import caught_error
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.side_exits import exit_unless, side_exit
-from jitfront.specialise.values import NONE, Abstract, Const, Virtual, caught_error, made_by, python_number
+from jitfront.specialise.values import NONE, Abstract, Const, Virtual, made_by, python_number
 
 
 def under_handler(ctx: Context) -> bool:

@@ -16,23 +16,23 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, F64, I64, MAX_SIZE, OBJECT, U64
-from jitfront.specialise import externals, hazards, in_place
+from jitfront.specialise import external_writes, externals, hazards, in_place
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.assumptions import any_changed, expect_no_store
 from jitfront.specialise.containers import present
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import either
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.examples import has_finaliser, template_of
-from jitfront.specialise.externals import ABSENT, ANY_KEY, LENGTH
+from jitfront.specialise.externals import ABSENT
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.keys import check_key, has_native_hash, require_key, with_own_hash
 from jitfront.specialise.materialise import box, pycall
 from jitfront.specialise.raising import check
-from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
+from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless
 from jitfront.specialise.sources import SAMPLE, Keys, sample
 from jitfront.specialise.state import DROPPED, EVERYTHING
-from jitfront.specialise.stores import KEY_ADDED, KEY_REMOVED, EntryRead, KeyChange
+from jitfront.specialise.stores import ANY_KEY, KEY_ADDED, KEY_REMOVED, LENGTH, EntryRead, KeyChange
 from jitfront.specialise.templates import anonymous, kind
 from jitfront.specialise.texts import is_text, work_on
 from jitfront.specialise.values import (
@@ -53,6 +53,7 @@ from jitfront.specialise.values import (
     is_data,
     lift,
     parts,
+    scalar_value,
     tuple_items,
 )
 
@@ -106,7 +107,7 @@ def key_templates(ctx: Context, table: Abstract) -> list[Abstract]:
 
 def note_key(ctx: Context, table: External, key: Abstract) -> None:
     ctx.escape([key])
-    externals.note_written(ctx, _key_holder(ctx, table), ANY_KEY, key)
+    external_writes.note_written(ctx, _key_holder(ctx, table), ANY_KEY, key)
 
 
 def expect_key(ctx: Context, table: External, found: Value) -> Abstract:
@@ -137,9 +138,7 @@ def hash_code(key: Any) -> Any:
 
 
 def _hash(ctx: Context, key: Abstract) -> Value:
-    code = as_scalar(ctx.call(Const(hash_code), key))
-    assert code is not None
-    return code.value
+    return scalar_value(ctx.call(Const(hash_code), key))
 
 
 def _part(ctx: Context, key: Abstract) -> Value:
@@ -325,7 +324,7 @@ def set_entry(ctx: Context, table: External, key: Abstract, value: Abstract) -> 
         return ops.Insert(table.value, _hash(ctx, key), in_place.stored(ctx, stored), in_place.stored(ctx, value))
 
     operands, change = (table, stored, value), insert if _is_probed(ctx, key) else None
-    externals.store(ctx, operator.setitem, operands, subject, *grows, change=change)
+    external_writes.store(ctx, operator.setitem, operands, subject, *grows, change=change)
 
 
 def pop_entry(ctx: Context, table: External, key: Abstract, missing: Callable[[], Abstract]) -> Abstract:
@@ -336,7 +335,7 @@ def pop_entry(ctx: Context, table: External, key: Abstract, missing: Callable[[]
         hazards.note_key_change(ctx, table, hazards.REMOVED)
         value = _value(ctx, table, subject, found)
         change = None if place is None else lambda: ops.Delete(table.value, place)
-        externals.write(ctx, operator.delitem, (table, key), subject, KEY_REMOVED, change=change)
+        external_writes.write(ctx, operator.delitem, (table, key), subject, KEY_REMOVED, change=change)
         return value
 
     return either(ctx, ctx.b.is_same(found, MISSING), missing, take)
@@ -348,7 +347,7 @@ def pop_last(ctx: Context, table: External) -> tuple[Abstract, Abstract]:
     key, value = (ctx.b.fetch("index", last, as_value(k)) for k in range(2))
     pair = expect_key(ctx, table, key), _value(ctx, table, ANY_KEY, value)
     hazards.note_key_change(ctx, table, hazards.REMOVED)
-    externals.write(ctx, dict.popitem, (table,), ANY_KEY, KEY_REMOVED)
+    external_writes.write(ctx, dict.popitem, (table,), ANY_KEY, KEY_REMOVED)
     return pair
 
 
@@ -387,4 +386,4 @@ def clear(ctx: Context, table: External) -> None:
     expect_no_store(ctx, ANY_KEY)
     ctx.entry.provenance.see_items(table.example, ANY_KEY)
     is_plain = all(x is not None and (as_scalar(x) or is_text(x)) for x in likely)
-    externals.write(ctx, dict.clear, (table,), ANY_KEY, KEY_REMOVED, *(() if is_plain else (DROPPED, EVERYTHING)))
+    external_writes.write(ctx, dict.clear, (table,), ANY_KEY, KEY_REMOVED, *(() if is_plain else (DROPPED, EVERYTHING)))

@@ -15,6 +15,7 @@ from jitfront.specialise.aborts import GiveUp, Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import Layout
 from jitfront.specialise.frequencies import UNKNOWN_COUNT, Frequencies
+from jitfront.specialise.makers import frozen
 from jitfront.specialise.materialise import describe_record
 from jitfront.specialise.templates import instantiate, phi_types
 from jitfront.specialise.values import (
@@ -32,7 +33,6 @@ from jitfront.specialise.values import (
     children,
     concrete,
     fields_of,
-    frozen,
     made_by,
     make_dict,
     model_of,

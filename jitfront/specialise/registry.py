@@ -161,5 +161,10 @@ def intrinsic(function: Callable[..., Any], splits: bool = True) -> Callable[...
     return marker
 
 
+def unsplit_intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """One that takes a `Choice` as it is."""
+    return intrinsic(function, splits=False)
+
+
 def is_library(module: str | None) -> bool:
     return (module or "").startswith("jitfront.library.")

@@ -16,12 +16,13 @@ from jitfront.ir.types import array_type
 from jitfront.specialise import externals, real_tables
 from jitfront.specialise.context import Context
 from jitfront.specialise.examples import is_instance, is_readable, template_of
-from jitfront.specialise.externals import ANY_INDEX, ANY_KEY
 from jitfront.specialise.heap_profile import field_names
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.iterators import sequences, sources, table_of
+from jitfront.specialise.makers import listed
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.sources import sample
+from jitfront.specialise.stores import ANY_INDEX, ANY_KEY
 from jitfront.specialise.templates import kind
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -37,7 +38,6 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     example_of,
-    listed,
     made_by,
     refs_held,
     tuple_items,

@@ -157,7 +157,7 @@ def _unpack(ctx: Context, arguments: list[Abstract]) -> Abstract | None:
     return value if fits else None
 
 
-def _is_instance(ctx: Context, arguments: list[Abstract]) -> Abstract | None:
+def _isinstance(ctx: Context, arguments: list[Abstract]) -> Abstract | None:
     value, classes = arguments
     if type(value) not in (Array, Const, Scalar) and not (type(value) is Virtual and value.maker is _TUPLE):
         return None
@@ -177,7 +177,7 @@ _ON_INTS = (operator.sub, operator.mul, operator.lt, operator.le, operator.gt, o
 _SHORTCUTS: dict[Any, Shortcut] = {
     **{function: partial(_of_ints, function) for function in _ON_INTS},
     getattr: _attribute,
-    isinstance: _is_instance,
+    isinstance: _isinstance,
     len: _length,
     slice: _slice,
     tuple: _tuple,

@@ -21,7 +21,7 @@ from jitfront.ir.types import ListType
 from jitfront.records import dataclass
 from jitfront.specialise import deoptimisation
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import unless
 from jitfront.specialise.handlers import PARKED, unparked
 from jitfront.specialise.keep_alive import still_needed
@@ -168,11 +168,6 @@ def needed_after_call(ctx: Context, position: Position, heap: Heap) -> Registers
 def exit_unless(ctx: Context, condition: Value, reason: Reason) -> None:
     """For the rare values that native code leaves to Python."""
     unless(ctx, condition, lambda: side_exit(ctx, reason))
-
-
-def has_python(ctx: Context) -> bool:
-    """Not so in a saved graph, an ahead-of-time build or transformed code, where a side exit is an error."""
-    return not ctx.policy.standalone and not ctx.transforms
 
 
 def can_exit(ctx: Context) -> bool:

@@ -14,24 +14,14 @@ from jitfront.ir import ops
 from jitfront.ir.graph import Effect, Graph, Region, Value
 from jitfront.ir.types import BOOL
 from jitfront.specialise import binding
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.decisions import Subroutine
 from jitfront.specialise.growing_lists import close_type
-from jitfront.specialise.lattice import phi_operands
+from jitfront.specialise.phis import phi_operands
 from jitfront.specialise.registry import intrinsic, rule
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.state import State, overriding
 from jitfront.specialise.templates import anonymous, instantiate, phi_types, widened
-from jitfront.specialise.values import (
-    Abstract,
-    Const,
-    NativeList,
-    Virtual,
-    children,
-    make_tuple,
-    parts,
-    refs_held,
-)
+from jitfront.specialise.values import Abstract, Const, NativeList, Virtual, children, make_tuple, parts, refs_held
 
 _WORK_PER_OPERATION = 10  # in the passes and in LLVM
 

@@ -15,13 +15,12 @@ from jitfront.ir.graph import Value
 from jitfront.specialise import hazards, native_records, native_tables, real_tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.containers import MAX_ITEMS, creation_site, real_container, try_constant
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import either
-from jitfront.specialise.externals import ANY_KEY
 from jitfront.specialise.keys import check_key, require_key
 from jitfront.specialise.lattice import restart_for
 from jitfront.specialise.real_tables import subject_of
-from jitfront.specialise.side_exits import has_python
+from jitfront.specialise.stores import ANY_KEY
 from jitfront.specialise.values import (
     Abstract,
     Const,

@@ -19,6 +19,7 @@ from jitfront.ir.builder import placeholder
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import BOOL, I64, OBJECT, RECORD, Type
 from jitfront.specialise import wide_ints
+from jitfront.specialise.makers import growing, listed
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -37,8 +38,6 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     as_scalar,
-    growing,
-    listed,
     tuple_items,
 )
 

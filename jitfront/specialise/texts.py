@@ -12,8 +12,9 @@ from typing import Any, TypeGuard
 from jitfront.ir.builder import TRUE, Builder, as_value, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, OBJECT
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.decisions import insist_on
+from jitfront.specialise.makers import growing
 from jitfront.specialise.materialise import box
 from jitfront.specialise.sources import Source
 from jitfront.specialise.templates import Phi, kind
@@ -27,13 +28,12 @@ from jitfront.specialise.values import (
     Scalar,
     Text,
     Virtual,
-    as_scalar,
     children,
     class_of,
-    growing,
     made_by,
     options_of,
     python_number,
+    scalar_value,
 )
 
 _ANY_INT = Scalar(Phi(I64), True)
@@ -46,10 +46,6 @@ def operate(name: str, in_place: bool, a: Any, b: Any) -> Any:
 
 def parse(cls: type, text: Any, *base: Any) -> Any:
     """Stands for `int` or `float` of a text."""
-
-
-def _has_python(ctx: Context) -> bool:
-    return not ctx.policy.standalone and not ctx.transforms
 
 
 def is_text(value: Abstract) -> bool:
@@ -85,9 +81,7 @@ def code_of(b: Builder, value: Abstract) -> Value:
         return code
     if isinstance(value, Const):
         return as_value(ord(value.value))
-    number = as_scalar(children(value)[0])
-    assert number is not None
-    return b.bounded(number.value, 0, 0x10FFFF)
+    return b.bounded(scalar_value(children(value)[0]), 0, 0x10FFFF)
 
 
 def needs_no_split(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> bool:
@@ -98,12 +92,12 @@ def needs_no_split(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abst
         return name in ("eq", "ne", "lt", "le", "gt", "ge") and is_character(a) and is_character(b)
     options = (*options_of(a), *options_of(b))
     is_growing = any(type(x) is not Const for x in options) or (in_place and bool(ctx.position.activation.open_loops))
-    return is_growing and {*map(class_of, options)} in ({str}, {bytes}) and _has_python(ctx)
+    return is_growing and {*map(class_of, options)} in ({str}, {bytes}) and has_python(ctx)
 
 
 def work_on(ctx: Context, text: Abstract, if_changed: bool = False) -> None:
     """A short string argument starts as a constant. Restart with it known only at run time if it is data after all."""
-    if type(text) is Const and type(text.value) is str and ctx.policy.generalise and _has_python(ctx):
+    if type(text) is Const and type(text.value) is str and ctx.policy.generalise and has_python(ctx):
         source, decisions = ctx.origins.get(reference(text.value)), ctx.decisions
         if isinstance(source, Source) and source not in decisions.needed_in_full:
             if not if_changed or source in ctx.history.changes:

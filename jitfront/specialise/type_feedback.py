@@ -17,13 +17,13 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, F64, I64, OBJECT
 from jitfront.records import dataclass
 from jitfront.specialise import wide_ints
-from jitfront.specialise.context import SIZES, Context
+from jitfront.specialise.context import SIZES, Context, has_python
 from jitfront.specialise.control import Merge, jump, take_result, unless
 from jitfront.specialise.examples import MAX_TEMPLATES, ReadOnly
 from jitfront.specialise.lattice import MAX_OPTIONS
 from jitfront.specialise.populations import with_stand_ins
 from jitfront.specialise.profile import Profile
-from jitfront.specialise.side_exits import can_exit, has_python, side_exit, speculate
+from jitfront.specialise.side_exits import can_exit, side_exit, speculate
 from jitfront.specialise.state import Position
 from jitfront.specialise.templates import Phi, distinct, widened, with_object, with_sizes
 from jitfront.specialise.values import (

@@ -21,12 +21,13 @@ from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
 from jitfront.records import NamedTuple
 from jitfront.specialise import handlers
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.keep_alive import is_variable, still_needed
+from jitfront.specialise.makers import growing
 from jitfront.specialise.raising import under_handler
-from jitfront.specialise.side_exits import deoptimise, has_python, needed_after_call
+from jitfront.specialise.side_exits import deoptimise, needed_after_call
 from jitfront.specialise.state import Heap, Position, Registers, overriding
-from jitfront.specialise.values import NONE, UNBOUND, Abstract, Array, Object, growing, made_by
+from jitfront.specialise.values import NONE, UNBOUND, Abstract, Array, Object, made_by
 
 T = TypeVar("T")
 

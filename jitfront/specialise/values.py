@@ -6,9 +6,7 @@ They are immutable. Their fields are `Final` because a frozen dataclass takes th
 from __future__ import annotations
 
 import enum
-import functools
 import itertools
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import field
@@ -19,13 +17,13 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Diagnostic
 from jitfront.frontend import protocol
-from jitfront.frontend.resume import with_traceback_at
 from jitfront.ir.builder import constant
 from jitfront.ir.fold import peek
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ArrayType, ScalarType, scalar_type
 from jitfront.ir.words import from_words
 from jitfront.records import dataclass
+from jitfront.specialise.makers import frozen, growing
 from jitfront.specialise.sources import MISSING as MISSING
 from jitfront.specialise.sources import Source
 
@@ -240,6 +238,7 @@ _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
 _MADE_CLASSES: dict[Any, type] = {
     **dict.fromkeys((from_words, *INT_OPERATORS.values()), int),
     protocol.build_tuple: tuple,
+    frozen: tuple,
     protocol.make_function: FunctionType,
     protocol.join_strings: str,
     chr: str,
@@ -251,16 +250,8 @@ _MADE_CLASSES: dict[Any, type] = {
 }
 
 
-def frozen(items: list[Any]) -> tuple[Any, ...]:
-    """The maker for a tuple whose length is known only at run time. Nothing else holds the list of its items."""
-    return tuple(items)
-
-
-_MADE_CLASSES[frozen] = tuple
-
-
 def thawed(value: Abstract) -> Abstract:
-    """The list behind such a tuple, or else the value itself."""
+    """The list behind a `frozen` tuple, or else the value itself."""
     return value.items[0] if type(value) is Virtual and value.maker is frozen else value
 
 
@@ -309,6 +300,13 @@ def as_scalar(value: Abstract) -> Scalar | None:
         if known.kind != "V":  # a record is a view
             return Scalar(constant(number.view(np.int64) if known.kind in "mM" else number, known), False)
     return None
+
+
+def scalar_value(number: Abstract) -> Value:
+    """The IR value of what is known to be a number."""
+    found = as_scalar(number)
+    assert found is not None
+    return found.value
 
 
 def is_namedtuple(cls: Any) -> bool:
@@ -452,31 +450,6 @@ def fields_of(instance: Abstract) -> dict[str, Abstract]:
     return dict(zip(map(concrete, items[2::2]), items[3::2]))
 
 
-def growing(text: Any, _room: int) -> Any:
-    """The maker for a text that is being appended to."""
-    return text
-
-
-def unwrapped(function: Any) -> Any:
-    """The maker for a wrapper, such as a jitted function, that does just what `function` does."""
-    return function
-
-
-def partial(function: Any, arguments: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Any:
-    """The maker for a `functools.partial`."""
-    return functools.partial(function, *arguments, **dict(keywords))
-
-
-def caught_error(_cls: type, error: Any, places: Any, context: BaseException | None) -> BaseException:
-    """The maker for an exception that a compiled handler has received."""
-    made = with_traceback_at(error, places)
-    if context is None:
-        context = sys.exception()  # the Python that called us may be handling one
-    if context is not None and context is not made:
-        made.__context__ = context
-    return made
-
-
 def made_by(value: Abstract, *makers: Any) -> TypeGuard[Virtual]:
     return isinstance(value, Virtual) and value.maker in makers
 
@@ -490,23 +463,3 @@ def home_of(function: Abstract) -> Abstract:
     while isinstance(function, Virtual):
         function = function.items[1 if function.maker is protocol.make_function else 0]
     return function
-
-
-def record_in(array: Any) -> Any:
-    """The maker for a record of a structured array, from a view of it that has no axes."""
-    return array[()]
-
-
-def as_recarray(array: Any) -> Any:
-    """The maker for an `np.recarray`, from a plain view of it."""
-    return array.view(np.recarray)
-
-
-def listed(container: Any, _beside: Any) -> Any:
-    """The maker for what a cursor goes over: a table with its next position, or a deque with its items."""
-    return container
-
-
-def generator(function: Any, *parameters: Any) -> Any:
-    """The maker for a generator that has not started."""
-    return function(*parameters)

@@ -15,13 +15,13 @@ from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import BOOL, OBJECT
 from jitfront.specialise import unwinding
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context, Stop, Watched
+from jitfront.specialise.context import Context, Stop, Watched, has_python
 from jitfront.specialise.control import when
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.polling import has_changed
 from jitfront.specialise.raising import fail
-from jitfront.specialise.side_exits import has_python, side_exit, take_snapshot
+from jitfront.specialise.side_exits import side_exit, take_snapshot
 from jitfront.specialise.state import Activation
 from jitfront.specialise.values import Abstract, Const, Object, Virtual, make_tuple, python_number
 

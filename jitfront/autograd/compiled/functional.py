@@ -23,6 +23,7 @@ from jitfront.specialise import binding, containers, tables
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
+from jitfront.specialise.makers import unwrapped
 from jitfront.specialise.naming import noun
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.values import (
@@ -38,7 +39,6 @@ from jitfront.specialise.values import (
     make_tuple,
     scalar,
     tuple_items,
-    unwrapped,
 )
 
 overload(functional.differentiating)(functional.differentiating)

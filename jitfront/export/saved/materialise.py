@@ -20,9 +20,10 @@ from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ListType, array_type, scalar_type
 from jitfront.ir.words import from_words
 from jitfront.specialise.handlers import caused_by, copied_error
+from jitfront.specialise.makers import caught_error
 from jitfront.specialise.naming import noun
 from jitfront.specialise.packages import name_of
-from jitfront.specialise.values import Const, caught_error
+from jitfront.specialise.values import Const
 
 _MADE = {id(tuple.__new__): "a named tuple", id(from_words): "an int that may pass 64 bits"}
 _TEXTS: dict[int, str] = {id(function): name for name, function in binding.TEXTS.items()}

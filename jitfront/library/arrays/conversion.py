@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +19,7 @@ from jitfront.library.primitives import at, guard, guard_if_possible, require_ty
 from jitfront.specialise import containers, iterators, literals
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.registry import intrinsic, overload, shortcut
+from jitfront.specialise.registry import intrinsic, overload, shortcut, unsplit_intrinsic
 from jitfront.specialise.side_exits import can_exit, exit_unless, speculate
 from jitfront.specialise.values import (
     NONE,
@@ -153,7 +152,7 @@ def _write(target: Any, value: Any) -> None:
             _write(target[place], item)
 
 
-@functools.partial(intrinsic, splits=False)
+@unsplit_intrinsic
 def _as_table(ctx: Context, value: Abstract, dtype: Abstract) -> Abstract:
     return (literals.array_of(ctx, value, concrete(dtype)) if is_data(dtype) else None) or NONE
 

@@ -27,6 +27,7 @@ from jitfront.library.primitives import nested_loops
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.iterators import range_length
+from jitfront.specialise.makers import frozen, record_in
 from jitfront.specialise.narrowing import as_element
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import intrinsic
@@ -40,9 +41,7 @@ from jitfront.specialise.values import (
     Virtual,
     as_scalar,
     class_of,
-    frozen,
     made_by,
-    record_in,
     tuple_items,
 )
 

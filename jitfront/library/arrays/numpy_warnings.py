@@ -9,11 +9,11 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Value
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import only_if
 from jitfront.specialise.externals import caller_for
 from jitfront.specialise.materialise import box, pycall
-from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
+from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.values import Const, Virtual
 
 

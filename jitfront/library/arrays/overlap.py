@@ -16,12 +16,12 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
 from jitfront.library.arrays.orders import may_repeat, stride
 from jitfront.library.primitives import at, pick, put
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import either
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python, side_exit
+from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, side_exit
 from jitfront.specialise.values import NONE, Abstract, Array, Const, python_number
 
 _CHEAP_COPY = 64  # elements

@@ -11,10 +11,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from jitfront.library.arrays.overlap import STRETCHED_VIEWS
 from jitfront.library.arrays.views import normalized_axis, stretched
 from jitfront.library.primitives import as_tuple, checked_shape, common_shape, replaced, upto, view
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import Abstract, Array, Const, Virtual
 
 _NEW_AXES = ((None,), ((None, None), None), ((None, None, None), (None, ..., None), (..., None)))

@@ -17,13 +17,13 @@ from jitfront.library.primitives import require_type
 from jitfront.specialise import containers
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.alignment import note_misaligned
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.logical_dtypes import view_of_records
+from jitfront.specialise.makers import as_recarray, record_in
 from jitfront.specialise.naming import kind_of
 from jitfront.specialise.registry import intrinsic, rule
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -32,11 +32,9 @@ from jitfront.specialise.values import (
     External,
     Object,
     Virtual,
-    as_recarray,
     class_of,
     made_by,
     make_tuple,
-    record_in,
     tuple_items,
 )
 

@@ -22,13 +22,14 @@ from jitfront.library.primitives import ABSENT, unsupported
 from jitfront.specialise import deque_cursors, iterators, texts
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.containers import present
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import either
 from jitfront.specialise.iterator_states import backwards
+from jitfront.specialise.makers import generator
 from jitfront.specialise.raising import check_overflow, fail_with
 from jitfront.specialise.registry import overload, rule, shortcut
 from jitfront.specialise.resumable import consumer, resumable
-from jitfront.specialise.side_exits import exit_unless, has_python
+from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.templates import kind
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -42,7 +43,6 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     describe,
-    generator,
     made_by,
     parts,
     python_number,

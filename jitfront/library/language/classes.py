@@ -17,11 +17,12 @@ from jitfront.library.language.objects import about_to_raise, check_class
 from jitfront.specialise import calls, iterators, native_records
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.builders import ObjectBuilder
+from jitfront.specialise.class_attributes import guard_class
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.examples import is_readable
-from jitfront.specialise.externals import guard_class
 from jitfront.specialise.guards import EntryGuard, Expects
+from jitfront.specialise.makers import caught_error
 from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import title, unsupported_call
 from jitfront.specialise.packages import is_standard
@@ -39,7 +40,6 @@ from jitfront.specialise.values import (
     NativeRecord,
     Object,
     Virtual,
-    caught_error,
     class_of,
     concrete,
     is_data,
@@ -94,9 +94,6 @@ def _new_instance(ctx: Context, cls: Const) -> Abstract:
     return External(box(ctx, Virtual(object.__new__, (cls,))), stand_in, None)
 
 
-_finished = intrinsic(native_records.initialised)
-
-
 @intrinsic
 def _initialised(ctx: Context, instance: Abstract, returned: Abstract) -> Abstract:
     if returned != NONE:
@@ -135,11 +132,11 @@ def type_(ctx: Context, value: Abstract, /) -> Abstract:
 
 
 @rule(isinstance, splits=False)
-def is_instance(ctx: Context, value: Abstract, classes: Abstract, /) -> Abstract:
+def isinstance_(ctx: Context, value: Abstract, classes: Abstract, /) -> Abstract:
     if isinstance(value, Choice) and not all(
         isinstance(x, External | NativeRecord) or x == NONE for x in value.options
     ):
-        return split(ctx, [value], lambda one: is_instance(ctx, one[0], classes))
+        return split(ctx, [value], lambda one: isinstance_(ctx, one[0], classes))
     wanted = _classes(classes)
     if isinstance(value, Choice):  # as a test of the tag, from which the builder learns what it is in each branch
         check_class(ctx, value)

@@ -29,6 +29,7 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     python_number,
+    scalar_value,
     tuple_items,
 )
 
@@ -53,7 +54,7 @@ def compare_numbers(
 
 def _compare_pairs(ctx: Context, test: Any, pairs: list[tuple[Abstract, Abstract]], may_be_nan: bool) -> Abstract:
     def is_equal(x: Abstract, y: Abstract) -> Value:
-        return _truth(ctx.call(Const(operator.eq), x, y))
+        return scalar_value(ctx.call(Const(operator.eq), x, y))
 
     if not pairs:
         return Const(test((), ()))
@@ -66,13 +67,7 @@ def _compare_pairs(ctx: Context, test: Any, pairs: list[tuple[Abstract, Abstract
         return by_these()
     if any(class_of(later) is str for later, _ in rest):
         return either(ctx, is_equal(x, y), by_rest, by_these)
-    return python_number(ctx.b.select(is_equal(x, y), _truth(by_rest()), _truth(by_these())))
-
-
-def _truth(answer: Abstract) -> Value:
-    found = as_scalar(answer)
-    assert found is not None
-    return found.value
+    return python_number(ctx.b.select(is_equal(x, y), scalar_value(by_rest()), scalar_value(by_these())))
 
 
 def _atoms_in_step(a: Abstract, b: Abstract) -> list[tuple[Abstract, Abstract]] | None:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections import Counter, defaultdict
 from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.dicts import new_table, store_all
-from jitfront.library.primitives import require_type
-from jitfront.specialise import iterators, tables
+from jitfront.library.primitives import is_iterator, require_type
+from jitfront.specialise import tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.assumptions import any_changed
 from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.examples import template_of
-from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.sources import Attribute
 from jitfront.specialise.state import EVERYTHING
 from jitfront.specialise.type_feedback import expect
@@ -41,7 +40,7 @@ def default_factory(ctx: Context, table: Abstract, /) -> Abstract:
     assert isinstance(table, External)
     if table.source is None and table.example.default_factory is None:
         raise Unsupported(Reason.UNKNOWN("a default_factory"))
-    # Not through `externals.py`, for which a store at any key may have changed any attribute.
+    # Not through `external_writes.py`, for which a store at any key may have changed any attribute.
     name, held, entry = "default_factory", table.example.default_factory, ctx.entry
     if table.source is not None and not any_changed(ctx, EVERYTHING, name):
         if (found := entry.recall(memo := (name, table.value))) is None:
@@ -53,11 +52,6 @@ def default_factory(ctx: Context, table: Abstract, /) -> Abstract:
 
 
 # Counter
-
-
-@functools.partial(intrinsic, splits=False)
-def _is_iterator(ctx: Context, value: Abstract) -> Abstract:
-    return Const(iterators.is_iterator(value))
 
 
 def _tally(counts: Any, keys: Any, step: int) -> None:
@@ -81,7 +75,7 @@ def counter(source: Any = None, /, **more: Any) -> Any:
 @overload(Counter.subtract, leading=(operator.sub,))
 def _change(combine: Any, counts: Any, source: Any = None, /, **more: Any) -> None:
     """The new counts are all found before any is stored, since there can be no side exit after a write."""
-    if _is_iterator(source):
+    if is_iterator(source):
         _tally(counts, source, combine(0, 1))
     elif isinstance(source, dict) and combine is operator.add and not counts:
         dict.update(counts, source)

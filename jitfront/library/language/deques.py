@@ -15,19 +15,18 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.operands import integer
 from jitfront.library.language import comparing
-from jitfront.library.language.lists import drop_last, insert_at, item_at, offset, put_at, remove_at
-from jitfront.library.primitives import guard, pick, require_class, require_type
-from jitfront.specialise import containers, externals, hazards, in_place, iterators, list_ranges, native_records
+from jitfront.library.language.lists import drop_last, insert_at, item_at, put_at, remove_at
+from jitfront.library.primitives import guard, is_iterator, offset, pick, require_class, require_type
+from jitfront.specialise import containers, external_writes, externals, hazards, in_place, list_ranges, native_records
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.examples import has_finaliser
-from jitfront.specialise.externals import ANY_INDEX, LENGTH
 from jitfront.specialise.materialise import box
-from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.registry import intrinsic, overload, rule, unsplit_intrinsic
 from jitfront.specialise.resumable import consumer
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.sources import sample
 from jitfront.specialise.state import overriding
+from jitfront.specialise.stores import ANY_INDEX, LENGTH
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -40,8 +39,6 @@ from jitfront.specialise.values import (
     make_tuple,
     python_number,
 )
-
-_unsplit = functools.partial(intrinsic, splits=False)
 
 
 class _Deque(Model, reports=deque):
@@ -69,7 +66,7 @@ def _list_of(ctx: Context, queue: Abstract) -> Abstract:
     return NONE if isinstance(queue, External) else native_records.field(ctx, queue, "items")
 
 
-_items, _keep_order = intrinsic(_list_of), _unsplit(hazards.keep_order_of_finalisers)
+_items, _keep_order = intrinsic(_list_of), unsplit_intrinsic(hazards.keep_order_of_finalisers)
 
 
 @intrinsic
@@ -101,14 +98,16 @@ def _item(ctx: Context, queue: Abstract, place: Abstract) -> Abstract:
     return externals.read_any(ctx, found, queue, ANY_INDEX, sample(queue.example))
 
 
-@_unsplit
+@unsplit_intrinsic
 def _change(ctx: Context, method: Const, queue: External, *arguments: Abstract) -> None:
     """Have CPython call a method, which may drop any item."""
     if any(map(has_finaliser, sample(queue.example))):
         raise Unsupported(Reason.ARGUMENT_TYPE("objects that have finalisers"))
     ctx.entry.provenance.see_items(queue.example, ANY_INDEX)
     adds = method.value in (deque.append, deque.appendleft, deque.insert, deque.__setitem__)
-    (externals.store if adds else externals.write)(ctx, method.value, (queue, *arguments), ANY_INDEX, LENGTH)
+    (external_writes.store if adds else external_writes.write)(
+        ctx, method.value, (queue, *arguments), ANY_INDEX, LENGTH
+    )
 
 
 # Making one
@@ -173,15 +172,10 @@ def _is_too_long(queue: Any) -> bool:
 @overload(deque.extendleft, leading=(deque.appendleft,))
 def _extend(add: Any, queue: Any, iterable: Any, /) -> None:
     """What is not an iterator is read first: that may take a side exit, and there can be none after a write."""
-    if not _is_iterator(iterable) and not isinstance(iterable, (range, tuple)):
+    if not is_iterator(iterable) and not isinstance(iterable, (range, tuple)):
         iterable = list(iterable)
     for item in iterable:
         add(queue, item)
-
-
-@_unsplit
-def _is_iterator(ctx: Context, value: Abstract) -> Abstract:
-    return Const(iterators.is_iterator(value))
 
 
 @consumer(deque.extend, leading=(deque.append,))

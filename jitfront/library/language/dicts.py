@@ -19,7 +19,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.materialise import pycall
 from jitfront.specialise.raising import check, fail
-from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
+from jitfront.specialise.registry import intrinsic, overload, rule, shortcut, unsplit_intrinsic
 from jitfront.specialise.side_exits import can_exit, speculate
 from jitfront.specialise.state import overriding
 from jitfront.specialise.values import (
@@ -37,8 +37,6 @@ from jitfront.specialise.values import (
     make_dict,
     make_tuple,
 )
-
-_unsplit = functools.partial(intrinsic, splits=False)
 
 
 def _require_dict(value: Abstract) -> None:
@@ -148,12 +146,12 @@ def clear(ctx: Context, table: Abstract, /) -> None:
         real_tables.clear(ctx, tables.as_real(ctx, table))
 
 
-@_unsplit
+@unsplit_intrinsic
 def _check_key(ctx: Context, key: Abstract) -> None:
     keys.check_key(ctx, key)
 
 
-@_unsplit
+@unsplit_intrinsic
 def _store_checked(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> None:
     if is_native_table(table):
         hazards.note_key_change(ctx, table, hazards.ADDED)

@@ -15,13 +15,14 @@ from jitfront.ir.builder import FALSE, Operand, as_values, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.text_functions import BUILTINS, UPDATES
 from jitfront.ir.types import I64, PYTHON_TYPES
-from jitfront.specialise import containers, externals
+from jitfront.specialise import containers, external_writes, stores
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import unless, when
+from jitfront.specialise.makers import frozen
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import fail, under_handler
-from jitfront.specialise.side_exits import exit_if_possible_unless, has_python
+from jitfront.specialise.side_exits import exit_if_possible_unless
 from jitfront.specialise.templates import Phi
 from jitfront.specialise.texts import text_object
 from jitfront.specialise.type_feedback import expect
@@ -41,7 +42,6 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     concrete,
-    frozen,
     is_data,
     made_by,
 )
@@ -197,5 +197,5 @@ def like(model: Abstract, found: Value) -> Object:
 def list_like(ctx: Context, model: Abstract, found: Value) -> External:
     """A new list of such texts."""
     made = External(found, ctx.decisions.stand_ins.setdefault(containers.creation_site(ctx), []), None)
-    externals.note_written(ctx, made, externals.ANY_INDEX, like(model, found))
+    external_writes.note_written(ctx, made, stores.ANY_INDEX, like(model, found))
     return made

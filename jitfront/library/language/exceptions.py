@@ -14,6 +14,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.decisions import Verdict
+from jitfront.specialise.makers import caught_error
 from jitfront.specialise.raising import fail
 from jitfront.specialise.registry import TailCall, rule
 from jitfront.specialise.values import (
@@ -22,7 +23,6 @@ from jitfront.specialise.values import (
     Const,
     Virtual,
     bound_method,
-    caught_error,
     concrete,
     lift,
     made_by,

@@ -16,16 +16,16 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import reference
 from jitfront.library.arrays.operands import fixed_items, is_sequence
 from jitfront.library.primitives import constant, guard, unsupported, upto
-from jitfront.specialise import binding, containers, externals, in_place, values
+from jitfront.specialise import binding, containers, external_writes, externals, in_place, makers, stores
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import either
 from jitfront.specialise.guards import EntryGuard, Expects, Identity
+from jitfront.specialise.makers import unwrapped
 from jitfront.specialise.materialise import box
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.registry import TailCall, overload, rule
 from jitfront.specialise.resumable import resumable
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.sources import Imported, Item
 from jitfront.specialise.values import (
     MISSING,
@@ -41,7 +41,6 @@ from jitfront.specialise.values import (
     concrete,
     made_by,
     make_tuple,
-    unwrapped,
 )
 
 _MOST_ZIPPED = 8  # lists that each get code of their own
@@ -128,11 +127,11 @@ def _columns_of_lists(rows: Any) -> Any:
 
 @rule(functools.partial, splits=False)
 def partial(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
-    is_function = class_of(function) in (FunctionType, MethodType) or made_by(function, values.partial, unwrapped)
+    is_function = class_of(function) in (FunctionType, MethodType) or made_by(function, makers.partial, unwrapped)
     if not is_function and not (isinstance(function, Const) and callable(function.value)):
         raise Unsupported(Reason.OPERAND(function))
     pairs = [make_tuple([Const(name), value]) for name, value in keywords.items()]
-    return Virtual(values.partial, (function, make_tuple(arguments), make_tuple(pairs)))
+    return Virtual(makers.partial, (function, make_tuple(arguments), make_tuple(pairs)))
 
 
 def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) -> None:
@@ -142,13 +141,13 @@ def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) 
     for position in ctx.user_positions():
         reader = position.activation.namespace
         if isinstance(reader, External) and reader.example.__globals__ is home.example.__globals__:
-            externals.note_written(ctx, reader, concrete(name), value)
-    subjects = concrete(name), externals.KEY_ADDED
+            external_writes.note_written(ctx, reader, concrete(name), value)
+    subjects = concrete(name), stores.KEY_ADDED
     if in_place.is_possible(ctx):
-        externals.write(ctx, in_place.set_global, (home, name, value), *subjects)
+        external_writes.write(ctx, in_place.set_global, (home, name, value), *subjects)
     else:
         namespace = Object(ctx.b.attribute_of(home.value, "__globals__"))
-        externals.write(ctx, operator.setitem, (namespace, name, value), *subjects)
+        external_writes.write(ctx, operator.setitem, (namespace, name, value), *subjects)
 
 
 @rule(protocol.import_name)

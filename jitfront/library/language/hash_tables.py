@@ -7,7 +7,6 @@ least size holds five, as in CPython.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -32,13 +31,11 @@ from jitfront.library.arrays.operands import integer
 from jitfront.library.language.hashing import hash_of, same_key
 from jitfront.specialise import containers, keys, native_tables, real_tables
 from jitfront.specialise.context import Context
-from jitfront.specialise.registry import intrinsic, rule
+from jitfront.specialise.registry import intrinsic, rule, unsplit_intrinsic
 from jitfront.specialise.subroutines import subroutine, subroutine_for
 from jitfront.specialise.values import NONE, Abstract, Const, NativeList, Virtual, children, make_tuple, python_number
 
 _SMALL, _LARGE = 16, 50_000  # keys: a dict with fewer grows less, as does any table with more
-
-_unsplit = functools.partial(intrinsic, splits=False)
 
 
 @intrinsic
@@ -66,7 +63,7 @@ def _row(ctx: Context, rows: NativeList, place: Abstract) -> Abstract:
     return native_tables.row(ctx, rows, integer(ctx, place))
 
 
-@_unsplit
+@unsplit_intrinsic
 def _put(ctx: Context, rows: NativeList, place: Abstract, row: Abstract) -> None:
     ctx.b.emit(ops.ListSet(rows.value, integer(ctx, place), containers.row_for(ctx, rows, row)))
 

@@ -19,11 +19,10 @@ from jitfront.library.language.instances import without_effect
 from jitfront.library.language.objects import special_method
 from jitfront.specialise import keys
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import each_option
 from jitfront.specialise.materialise import box
-from jitfront.specialise.registry import intrinsic, rule
-from jitfront.specialise.side_exits import has_python
+from jitfront.specialise.registry import intrinsic, rule, unsplit_intrinsic
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -35,6 +34,7 @@ from jitfront.specialise.values import (
     class_of,
     parts,
     python_number,
+    scalar_value,
     tuple_items,
 )
 
@@ -93,7 +93,7 @@ def _by_method(ctx: Context, key: Abstract, cls: type, call: Callable[[], Abstra
     return number.value
 
 
-@functools.partial(intrinsic, splits=False)
+@unsplit_intrinsic
 def hash_of(ctx: Context, key: Abstract) -> Abstract:
     return python_number(hash_value(ctx, key))
 
@@ -165,7 +165,7 @@ def _of_members(members: Any) -> Any:
 # Equality
 
 
-@functools.partial(intrinsic, splits=False)
+@unsplit_intrinsic
 def same_key(ctx: Context, first: Abstract, second: Abstract) -> Abstract:
     """Whether two keys are equal, neither of which is a NaN. Only the user's `__eq__` may need a side exit."""
     return python_number(_same(ctx, first, second))
@@ -179,13 +179,8 @@ def _family(key: Abstract) -> type | None:
 
 
 def _same(ctx: Context, first: Abstract, second: Abstract) -> Value:
-    def truth(value: Abstract) -> Value:
-        number = as_scalar(value)
-        assert number is not None
-        return number.value
-
     if isinstance(first, Choice):
-        return truth(each_option(ctx, first, lambda one: python_number(_same(ctx, one, second))))
+        return scalar_value(each_option(ctx, first, lambda one: python_number(_same(ctx, one, second))))
     if isinstance(second, Choice):
         return _same(ctx, second, first)
     if keys.has_own_hash(first) or keys.has_own_hash(second):
@@ -195,10 +190,10 @@ def _same(ctx: Context, first: Abstract, second: Abstract) -> Value:
     if (ours := tuple_items(first)) is not None and (theirs := tuple_items(second)) is not None:
         return ctx.b.all(*map(functools.partial(_same, ctx), ours, theirs)) if len(ours) == len(theirs) else FALSE
     if family is tuple:
-        return truth(ctx.call(Const(_same_items), first, second))
+        return scalar_value(ctx.call(Const(_same_items), first, second))
     if first == second:
         return TRUE
-    return truth(
+    return scalar_value(
         ctx.call(Const(operator.eq if family in (Scalar, str, bytes, frozenset) else operator.is_), first, second)
     )
 

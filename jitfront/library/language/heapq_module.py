@@ -6,7 +6,6 @@ can be no side exit after a write, and reading the caller's list may need one.
 
 from __future__ import annotations
 
-import functools
 import heapq
 import operator
 from typing import Any
@@ -16,19 +15,19 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import integer
 from jitfront.library.language.comparing import compare_numbers
-from jitfront.library.language.lists import drop_last, item_at, offset, swap
-from jitfront.library.primitives import guard, require_class, require_type
+from jitfront.library.language.lists import drop_last, item_at, swap
+from jitfront.library.primitives import guard, offset, require_class, require_type
 from jitfront.specialise import containers
 from jitfront.specialise.context import Context
 from jitfront.specialise.native_records import storable
 from jitfront.specialise.raising import check
-from jitfront.specialise.registry import intrinsic, overload
+from jitfront.specialise.registry import intrinsic, overload, unsplit_intrinsic
 from jitfront.specialise.values import Abstract, Const, NativeList, VirtualContainer, python_number
 
 _FITS_IN_CACHE = 2500  # items, past which CPython's `heapify` goes through them in another order
 
 
-@functools.partial(intrinsic, splits=False)
+@unsplit_intrinsic
 def _size(ctx: Context, heap: Abstract, added: Abstract | None = None) -> Abstract:
     """Its type is settled first, since the code that reads the heap would have to be made again."""
     require_class(heap, list)
@@ -49,7 +48,7 @@ def _child(ctx: Context, place: Abstract, is_left: Abstract) -> Abstract:
     return python_number(ctx.b.subtract(right, integer(ctx, is_left)))
 
 
-@functools.partial(intrinsic, splits=False)
+@unsplit_intrinsic
 def _less(ctx: Context, heap: Abstract, x: Abstract, y: Abstract) -> Abstract:
     if (answer := compare_numbers(ctx, operator.lt, x, y)) is not None:
         return answer

@@ -16,13 +16,13 @@ from jitfront.ir.types import BOOL, F64
 from jitfront.library.primitives import ABSENT
 from jitfront.specialise import hazards
 from jitfront.specialise.aborts import GiveUp, Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import split
+from jitfront.specialise.makers import as_recarray, record_in
 from jitfront.specialise.materialise import box, box_merged_views, is_root, is_view, object_for, root_of
 from jitfront.specialise.naming import noun
 from jitfront.specialise.native_records import resolved
 from jitfront.specialise.registry import intrinsic, rule
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -38,14 +38,12 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     allocation_of,
-    as_recarray,
     as_scalar,
     class_of,
     is_native_table,
     made_by,
     options_of,
     python_number,
-    record_in,
 )
 
 

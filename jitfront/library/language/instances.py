@@ -9,20 +9,13 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.objects import special_method, user_class
 from jitfront.specialise import iterators, native_records, tables
 from jitfront.specialise.aborts import Diverged, Unsupported
+from jitfront.specialise.class_attributes import class_attribute, guard_class
 from jitfront.specialise.context import Context
-from jitfront.specialise.externals import class_attribute, fixed_object, guard_class
+from jitfront.specialise.externals import fixed_object
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.sources import Imported
-from jitfront.specialise.values import (
-    MISSING,
-    UNBOUND,
-    Abstract,
-    Const,
-    NativeRecord,
-    VirtualContainer,
-    options_of,
-)
+from jitfront.specialise.values import MISSING, UNBOUND, Abstract, Const, NativeRecord, VirtualContainer, options_of
 
 _OTHER_PROTOCOLS = ("keys", "__getitem__", "__length_hint__", "__index__", "__array__")
 _COPYING_HOOKS = (
@@ -64,7 +57,7 @@ def without_effect(ctx: Context, call: Callable[[], Abstract]) -> Abstract | Non
 
 
 @intrinsic
-def is_instance(ctx: Context, value: Abstract) -> Abstract:
+def is_native_instance(ctx: Context, value: Abstract) -> Abstract:
     """Whether it is one that the function has made, and that has no object."""
     return Const(isinstance(value, VirtualContainer | NativeRecord) and user_class(value) is not None)
 

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import copy as copy_module
 import functools
 import operator
 import sys
 from typing import Any
 
-import numpy as np
-
-from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value, known
@@ -18,18 +14,16 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import slice_range
 from jitfront.library.arrays.operands import integer, is_sequence
-from jitfront.library.language.instances import copy_instance, is_instance
-from jitfront.library.primitives import ABSENT, guard, pick, require_class, require_type
-from jitfront.specialise import containers, externals, iterators, list_ranges
-from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context
-from jitfront.specialise.externals import ANY_INDEX, LENGTH
+from jitfront.library.primitives import ABSENT, offset, pick, require_class
+from jitfront.specialise import containers, external_writes, iterators, list_ranges
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.list_ranges import new_list_for, rows_of
 from jitfront.specialise.loops import MAX_UNROLLED
+from jitfront.specialise.makers import frozen
 from jitfront.specialise.materialise import box, give_identity
-from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.side_exits import has_python
+from jitfront.specialise.registry import intrinsic, overload, rule, unsplit_intrinsic
+from jitfront.specialise.stores import ANY_INDEX, LENGTH
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -40,10 +34,8 @@ from jitfront.specialise.values import (
     Object,
     Virtual,
     VirtualContainer,
-    as_scalar,
     class_of,
     concrete,
-    frozen,
     is_data,
     made_by,
     make_tuple,
@@ -53,7 +45,6 @@ from jitfront.specialise.values import (
 
 _SLICE_OF_OBJECTS = "a slice of Python's list"  # with its site, in `Decisions.fixed`
 _RESOLVES_SLICE_FIRST = sys.version_info < (3, 12, 5)  # before it reads the new items, which may resize the list
-_MOST_ROWS_COMPARED = 2000
 _FEW_ITEMS = 8  # which are appended one by one, with no room reserved
 
 
@@ -245,7 +236,7 @@ def _as_object_for(ctx: Context, items: External, iterable: Abstract) -> Abstrac
         for item in templates:
             give_identity(ctx, item)
     for item in templates:
-        externals.note_written(ctx, items, ANY_INDEX, item)
+        external_writes.note_written(ctx, items, ANY_INDEX, item)
     return Object(box(ctx, thawed(source))) if templates else NONE
 
 
@@ -253,7 +244,7 @@ def _splice(ctx: Context, items: External, start: Value, count: Value, source: A
     """Put the items of a list or tuple, or none, in place of `count` of those in Python's list."""
     setter, given = (operator.delitem, ()) if source == NONE else (operator.setitem, (source,))
     start = ctx.b.minimum(start, containers.length(ctx, items))
-    externals.write(ctx, setter, (items, _between(ctx, start, count), *given), ANY_INDEX, LENGTH)
+    external_writes.write(ctx, setter, (items, _between(ctx, start, count), *given), ANY_INDEX, LENGTH)
 
 
 def _assign_one_by_one(items: Any, bounds: slice, iterable: Any, is_apart: bool) -> None:
@@ -311,7 +302,7 @@ def pop(items: Any, given: Any = ABSENT, /) -> Any:
 def drop_last(ctx: Context, items: Abstract) -> None:
     require_class(items, list)
     if isinstance(items, External):
-        externals.write(ctx, list.pop, (items, Const(-1)), ANY_INDEX, LENGTH)
+        external_writes.write(ctx, list.pop, (items, Const(-1)), ANY_INDEX, LENGTH)
     else:
         containers.truncate(ctx, items, ctx.b.subtract(containers.length(ctx, items), 1))
 
@@ -342,7 +333,7 @@ def insert(items: Any, index: Any, value: Any, /) -> None:
     insert_at(items, min(max(offset(index, pick(index < 0, count, 0)), 0), count), value)
 
 
-@functools.partial(intrinsic, splits=False)
+@unsplit_intrinsic
 def insert_at(ctx: Context, items: Abstract, place: Abstract, value: Abstract) -> None:
     require_class(items, list)
     if rows := rows_of(ctx, items):
@@ -364,7 +355,7 @@ def _insert_by_moving(items: Any, start: int, value: Any) -> None:
 def reverse(ctx: Context, items: Abstract, /) -> None:
     require_class(items, list)
     if isinstance(items, External):
-        externals.write(ctx, list.reverse, (items,), ANY_INDEX, LENGTH)
+        external_writes.write(ctx, list.reverse, (items,), ANY_INDEX, LENGTH)
     elif isinstance(items, VirtualContainer):
         containers.set_items(ctx, items, ctx.content(items).items[::-1])
     else:
@@ -380,17 +371,11 @@ def _reverse(items: Any) -> None:
 
 
 @intrinsic
-def offset(ctx: Context, place: Abstract, amount: Abstract) -> Abstract:
-    """A sum that is known not to overflow."""
-    return python_number(ctx.b.add(integer(ctx, place), integer(ctx, amount)))
-
-
-@intrinsic
 def item_at(ctx: Context, items: Abstract, place: Abstract) -> Abstract:
     return containers.item(ctx, items, integer(ctx, place))
 
 
-@functools.partial(intrinsic, splits=False)
+@unsplit_intrinsic
 def put_at(ctx: Context, items: Abstract, place: Abstract, value: Abstract) -> None:
     containers.set_item(ctx, items, integer(ctx, place), value)
 
@@ -410,7 +395,7 @@ def swap(ctx: Context, items: Abstract, first: Abstract, second: Abstract) -> No
     elif isinstance(items, External):  # a gradient takes back only the writes that are calls
         moved = [Object(ctx.b.fetch("index", items.value, place)) for place in places]
         for place, item in zip((second, first), moved):
-            externals.write(ctx, operator.setitem, (items, place, item), ANY_INDEX)
+            external_writes.write(ctx, operator.setitem, (items, place, item), ANY_INDEX)
         ctx.accesses.shrunk.add(id(items.example))
     else:
         ctx.call(Const(_swap), items, first, second)
@@ -418,42 +403,3 @@ def swap(ctx: Context, items: Abstract, first: Abstract, second: Abstract) -> No
 
 def _swap(items: Any, first: int, second: int) -> None:
     items[first], items[second] = items[second], items[first]
-
-
-# Copies
-
-
-@overload(copy_module.copy)
-def shallow_copy(x: Any) -> Any:
-    return x.copy() if type(x) in (list, dict, set) else copy_instance(x) if is_instance(x) else _copy_of_numbers(x)
-
-
-@overload(copy_module.deepcopy)
-def deep_copy(x: Any) -> Any:
-    if type(x) is not list:
-        return _copy_of_numbers(x)
-    guard(all(type(item) is not list for item in x) or _has_distinct_rows(x), Reason.OVERLAP)
-    return [[_atom(each) for each in item] if type(item) is list else _atom(item) for item in x]
-
-
-def _has_distinct_rows(rows: Any) -> bool:
-    """Else their copies would be shared too. For very many, finding out takes longer than Python's copy."""
-    if len(rows) > _MOST_ROWS_COMPARED:
-        return False
-    for end, row in enumerate(rows):
-        for place in range(end):
-            if type(row) is list and rows[place] is row:
-                return False
-    return True
-
-
-@intrinsic
-def _atom(ctx: Context, item: Abstract) -> Abstract:
-    if not (as_scalar(item) or class_of(item) in (int, str, type(None))):
-        raise Unsupported(Reason.IN_PLACE_OF(item, "a number or a string in a list"))
-    return item
-
-
-def _copy_of_numbers(x: Any) -> Any:
-    require_type(x, (np.ndarray, np.number, int, float, complex), "a number, an array or a list")
-    return x.copy("K") if isinstance(x, np.ndarray) else x

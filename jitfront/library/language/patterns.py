@@ -10,12 +10,13 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64
-from jitfront.library.language.classes import is_instance, type_
+from jitfront.library.language.classes import isinstance_, type_
 from jitfront.library.primitives import upto
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.builders import ObjectBuilder
+from jitfront.specialise.class_attributes import guard_class, rely_on
 from jitfront.specialise.context import Context
-from jitfront.specialise.externals import fixed_object, guard_class, rely_on
+from jitfront.specialise.externals import fixed_object
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.registry import rule
@@ -65,7 +66,7 @@ def match_keys(ctx: Context, subject: Abstract, keys: Abstract) -> Abstract:
 def match_class(ctx: Context, subject: Abstract, cls: Abstract, named: Abstract, count: Const) -> Abstract:
     if not (isinstance(cls, Const) and isinstance(cls.value, type)) or isinstance(subject, Object):
         raise Unsupported(Reason.MATCH())
-    if is_instance(ctx, subject, cls) == Const(False):
+    if isinstance_(ctx, subject, cls) == Const(False):
         return NONE
     positional = guard_class(ctx, cls.value, "__match_args__") if count.value else ()
     if positional is MISSING and cls.value.__flags__ & protocol.MATCH_SELF_FLAG and count.value == 1:

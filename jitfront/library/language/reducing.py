@@ -12,9 +12,10 @@ from jitfront.frontend.cfg import CFG, Immediate, Instruction, Register, Unreada
 from jitfront.frontend.read import read_cfg
 from jitfront.frontend.structure import structure_of
 from jitfront.specialise.context import Context
+from jitfront.specialise.makers import unwrapped
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.state import Registers
-from jitfront.specialise.values import NONE, External, made_by, unwrapped
+from jitfront.specialise.values import NONE, External, made_by
 
 _FARTHEST = 16  # operators
 

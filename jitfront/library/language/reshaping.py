@@ -14,9 +14,8 @@ from jitfront.library.arrays.conversion import reshaped_copy
 from jitfront.library.arrays.numpy_warnings import warn
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.materialise import without_sizes
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import NONE, Abstract, Array, Choice, Const, Virtual, parts, substitute
 
 _KEEP_NO_NAME = (ops.Load, ops.ArrayWrite, ops.Alias, ops.Reshape, ops.Dim, ops.Stride, ops.Writeable)

@@ -19,13 +19,13 @@ from jitfront.library.language.instances import opened
 from jitfront.library.primitives import first_items, require_class, upto
 from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import each_option
 from jitfront.specialise.decisions import insist_on
+from jitfront.specialise.makers import frozen
 from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import overload, rule
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import (
     DICT_VIEWS,
     NONE,
@@ -40,7 +40,6 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     describe,
-    frozen,
     made_by,
     make_tuple,
     options_of,

@@ -16,18 +16,17 @@ from jitfront.frontend import protocol
 from jitfront.ir.types import BOOL
 from jitfront.library.language import hash_tables
 from jitfront.library.language.numbers import by_python
-from jitfront.library.primitives import unsupported
+from jitfront.library.primitives import is_iterator, unsupported
 from jitfront.specialise import containers, externals, hazards, iterators, keys, native_tables, real_tables, tables
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.examples import has_finaliser
-from jitfront.specialise.externals import ANY_INDEX
 from jitfront.specialise.hazards import ADDED, REMOVED
 from jitfront.specialise.materialise import pycall
 from jitfront.specialise.raising import check
-from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.side_exits import has_python
+from jitfront.specialise.registry import intrinsic, overload, rule, unsplit_intrinsic
 from jitfront.specialise.state import overriding
+from jitfront.specialise.stores import ANY_INDEX
 from jitfront.specialise.subroutines import subroutine
 from jitfront.specialise.values import (
     NONE,
@@ -43,10 +42,9 @@ from jitfront.specialise.values import (
     thawed,
 )
 
-_unsplit = functools.partial(intrinsic, splits=False)
 _clear, _take_over = intrinsic(native_tables.clear), intrinsic(native_tables.take_over)
-_check_key = _unsplit(keys.check_key)
-_insert = _unsplit(native_tables.put)
+_check_key = unsplit_intrinsic(keys.check_key)
+_insert = unsplit_intrinsic(native_tables.put)
 """For a key that has been checked, and a native set."""
 
 
@@ -99,11 +97,6 @@ def _is_dict(value: Any) -> bool:
     return isinstance(value, dict) and type(value) is dict
 
 
-@_unsplit
-def _is_iterator(ctx: Context, value: Abstract) -> Abstract:
-    return Const(iterators.is_iterator(value))
-
-
 def _checked(iterable: Any) -> Any:
     """Its items, all of which can be keys. Finding out may take a side exit, and there can be none after a write."""
     items = list(iterable)
@@ -125,7 +118,7 @@ def _fill(target: Any, source: Any) -> None:
 
 
 def _update(target: Any, source: Any) -> None:
-    if _is_set(source) or _is_iterator(source):
+    if _is_set(source) or is_iterator(source):
         _fill(target, source)
         return
     items = _checked(source)
@@ -192,7 +185,7 @@ def _difference(made: Any, first: Any, other: Any, *others: Any) -> None:
         _difference_update(made, other)
 
 
-@_unsplit
+@unsplit_intrinsic
 def _take_out(ctx: Context, target: Virtual, key: Abstract) -> Abstract:
     """Whether the key was there."""
     keys.require_key(ctx, key)
@@ -203,7 +196,7 @@ def _difference_update(target: Any, other: Any) -> None:
     if _is_set(other) and other is target:
         _clear(target)
         return
-    for key in other if _is_set(other) or _is_iterator(other) else list(other):
+    for key in other if _is_set(other) or is_iterator(other) else list(other):
         _take_out(target, key)
     hash_tables.drop_dummies(target)
 
@@ -242,7 +235,7 @@ def _includes(first: Any, other: Any) -> bool:
 
 
 def _is_subset(first: Any, other: Any) -> bool:
-    if _is_iterator(other):
+    if is_iterator(other):
         unsupported(Reason.ARGUMENT_TYPE, "an iterator")  # how much of it is used up differs between versions
     return _includes(other if _is_set(other) else set(other), first)
 

@@ -7,7 +7,6 @@ sorts agree.
 from __future__ import annotations
 
 import bisect
-import functools
 import operator
 from typing import Any
 
@@ -17,12 +16,13 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import FALSE
 from jitfront.library.language import instance_order
 from jitfront.library.language.comparing import compare_numbers
-from jitfront.library.language.lists import extend, item_at, offset, put_at, swap
+from jitfront.library.language.lists import extend, item_at, put_at, swap
 from jitfront.library.primitives import (
     fixed_items,
     guard,
     guard_if_possible,
     is_constant,
+    offset,
     pick,
     require_type,
     unsupported,
@@ -35,7 +35,7 @@ from jitfront.specialise.control import split
 from jitfront.specialise.list_ranges import new_list_for
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.raising import fail_with
-from jitfront.specialise.registry import intrinsic, overload
+from jitfront.specialise.registry import intrinsic, overload, unsplit_intrinsic
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, side_exit
 from jitfront.specialise.subroutines import subroutine
 from jitfront.specialise.values import (
@@ -97,7 +97,7 @@ def _is_virtual(ctx: Context, items: Abstract) -> Abstract:
     return Const(isinstance(items, VirtualContainer))
 
 
-@functools.partial(intrinsic, splits=False)
+@unsplit_intrinsic
 def _known_order(ctx: Context, keys: Abstract, reverse: Abstract) -> Abstract:
     """The places in sorted order, or None unless all is known when compiling."""
     if (items := containers.known_items(ctx, keys)) is None or not all(map(is_data, (*items, reverse))):
@@ -136,7 +136,7 @@ def _key_of(ctx: Context, instance: Abstract) -> Abstract:
     return instance_order.evaluate(ctx, instance_order.order_of(ctx, class_of(instance)).key, instance)
 
 
-@functools.partial(intrinsic, splits=False)
+@unsplit_intrinsic
 def _not_none(ctx: Context, key: Abstract) -> Abstract:
     """A key such as `table.get` could give None, which is an error in all but the shortest sort."""
     if not isinstance(key, Choice) or not can_exit(ctx):
@@ -155,7 +155,7 @@ def is_ordered(key: Any) -> Any:
     return bool(key == key)
 
 
-@functools.partial(intrinsic, splits=False)
+@unsplit_intrinsic
 def precedes(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     """`a < b` for keys that are ordered. Unlike the `<` of tuples, it needs no side exit."""
     return compare_numbers(ctx, operator.lt, a, b, may_be_nan=False) or split(

@@ -11,9 +11,9 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.objects import special_method, user_class
 from jitfront.records import NamedTuple
 from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.class_attributes import class_attribute, guard_class
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
-from jitfront.specialise.externals import class_attribute, guard_class
 from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.values import MISSING, Abstract, Const, class_of, describe, options_of, tuple_items

@@ -27,6 +27,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import each_option, either, unless
 from jitfront.specialise.folding import fold
 from jitfront.specialise.lattice import MAX_OPTIONS
+from jitfront.specialise.makers import growing
 from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.registry import rule
@@ -42,7 +43,6 @@ from jitfront.specialise.values import (
     Virtual,
     as_scalar,
     class_of,
-    growing,
     is_data,
     made_by,
     options_of,

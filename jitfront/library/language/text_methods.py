@@ -21,6 +21,7 @@ from jitfront.specialise import containers
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
+from jitfront.specialise.makers import frozen
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import rule
@@ -38,7 +39,6 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     concrete,
-    frozen,
     is_data,
     make_tuple,
     python_number,

@@ -26,6 +26,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.externals import fixed_object
+from jitfront.specialise.makers import partial
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.side_exits import exit_if_possible_unless
 from jitfront.specialise.sources import Imported
@@ -41,7 +42,6 @@ from jitfront.specialise.values import (
     concrete,
     is_data,
     lift,
-    partial,
 )
 
 Arguments = dict[str, Abstract]

@@ -20,10 +20,9 @@ from jitfront.ir.types import OBJECT
 from jitfront.library.arrays.operands import integers
 from jitfront.library.arrays.orders import example_size
 from jitfront.records import NamedTuple
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import Abstract, Array, Const, Virtual, concrete, lift
 
 SUMS_ALONE_FIRST = hasattr(np._core.einsumfunc, "bmm_einsum")  # type: ignore[attr-defined]

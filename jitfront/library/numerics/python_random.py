@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.arrays.operands import integer
 from jitfront.library.numerics.c_calls import call_with_effect, number_result
-from jitfront.library.primitives import guard, require_type, unsupported
+from jitfront.library.primitives import guard, offset, require_type, unsupported
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.values import NONE, Abstract, class_of, python_number
+from jitfront.specialise.values import NONE, Abstract, class_of
 
 _CONVERTS_FIRST = sys.version_info >= (3, 14)  # before that, a NumPy integer may wrap around in `randint`
 
@@ -79,13 +78,7 @@ def randrange(start: Any, stop: Any = None) -> Any:
     if low >= high:
         raise ValueError("empty range for randrange()")
     guard((low > -(2**62)) & (high < 2**62), Reason.OUT_OF_RANGE)
-    return _moved(low, _below(high - low))
-
-
-@intrinsic
-def _moved(ctx: Context, low: Abstract, offset: Abstract) -> Abstract:
-    """A sum that cannot overflow, and so needs no Python after the draw."""
-    return python_number(ctx.b.add(integer(ctx, low), integer(ctx, offset)))
+    return offset(low, _below(high - low))  # no side exit may follow the draw
 
 
 @overload(random.randint)

@@ -30,9 +30,9 @@ from jitfront.library.primitives import (
     unsupported,
     upto,
 )
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
+from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.values import Abstract, Const, Scalar, Virtual, make_tuple
 
 _SHORT_ROW = 12

@@ -15,7 +15,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Immediate
 from jitfront.library.language.objects import MODELS
 from jitfront.library.primitives import at, cast, constant, guard_if_possible, put, require_type, unsupported
-from jitfront.specialise import calls, externals
+from jitfront.specialise import calls, class_attributes, externals
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.keep_alive import is_variable
@@ -38,7 +38,7 @@ def attribute(ctx: Context, matrix: External, name: Const) -> Abstract:
     cls = type(matrix.example)
     if name.value == "format":
         return Const(cls.__name__[:3])
-    if externals.class_attribute(cls, name.value) is MISSING:
+    if class_attributes.class_attribute(cls, name.value) is MISSING:
         _expect_any_count(ctx, matrix)
         return externals.read_attribute(ctx, matrix, name.value)
     if name.value == "T":
