@@ -55,7 +55,7 @@ def product(a):
 assert product(np.eye(3)) == 3
 assert loaded("numerics.products")
 assert not any(map(loaded, ["numerics.linalg", "numerics.distributions", "arrays.grids", "arrays.joining"]))
-assert not any(map(loaded, ["language.sets", "language.text", "language.collections_module"]))
+assert not any(map(loaded, ["language.sets", "language.text", "language.deques", "language.counters"]))
 assert "jitfront.autograd.compiled" not in sys.modules
 assert 0 <= jit(lambda: random.random(), fullgraph=True)() < 1
 assert not loaded("numerics.distributions")
