@@ -19,7 +19,9 @@ _DROPS_PER_LOOK = 8
 @inline
 @optimised
 def release(frame: int, value: int) -> None:
-    """For a reference that compiled code holds."""
+    """For a reference that compiled code holds. A call that has taken a side exit leaves its results null."""
+    if not value:
+        return
     if is_unique(value):
         free(frame, value)
     else:

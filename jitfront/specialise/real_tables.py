@@ -376,8 +376,8 @@ def pop_member(ctx: Context, members: External) -> Abstract:
 
 def expect_popped(ctx: Context, value: Virtual) -> Abstract:
     members, found = value.items
-    assert isinstance(members, External) and isinstance(found, Object)
-    return expect_key(ctx, members, found.value)
+    assert isinstance(found, Object)
+    return expect_key(ctx, members, found.value) if isinstance(members, External) else found  # or one of several sets
 
 
 def clear(ctx: Context, table: External) -> None:

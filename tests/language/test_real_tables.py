@@ -191,3 +191,17 @@ def test_operators_on_keys():
     same_text(
         of_keys, *((dict.fromkeys(range(0, 8 * a, 8)), {*range(0, 8 * b, 8)}, n) for a, b, n in calls), modes=["PIJit"]
     )
+
+
+def test_popping_from_either_of_two_sets(mode):
+    def alternate(one, other, n):
+        total = 0
+        for _ in range(n):
+            total = 3 * total + one.pop()
+            one, other = other, one
+        return total
+
+    jitted = jit(alternate, mode=mode, dynamic=True)
+    for _ in range(3):
+        assert jitted({*range(9)}, {*range(20, 29)}, 12) == alternate({*range(9)}, {*range(20, 29)}, 12)
+    assert jitted.cache_info().hits

@@ -259,3 +259,25 @@ def test_a_marked_function_is_compiled_once_for_each_signature():
     agree(model, arguments)
     text = explain(jit(model), *arguments).ir
     assert (text.count("graph layer"), text.count(" = call ")) == (2, 4)
+
+
+class Link:
+    def __init__(self, value, after=None):
+        self.value, self.after = value, after
+
+
+def last_of(link):
+    link.value += 1
+    return link if link.after is None else last_of(link.after)
+
+
+def test_a_call_whose_result_is_unused_takes_a_side_exit(mode):
+    def bump(link, n):
+        for _ in range(n):
+            last_of(link)
+        return link.after.after.value
+
+    jitted = jit(bump, mode=mode, dynamic=True)
+    for value in (1, 1, 0.5, True, 2j):
+        assert jitted(Link(0, Link(0, Link(value))), 50) == value + 50
+    assert jitted.cache_info().hits
