@@ -74,6 +74,25 @@ def test_a_container_frees_its_items_in_pythons_order(mode, function):
     assert freed == freed[: len(freed) // 4] * 4 and jitted.cache_info().compiles
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_temporary_list_is_freed_before_the_item_that_is_taken_from_it(mode):
+    class Mortal:
+        def __init__(self, number):
+            self.number = number
+
+        def __del__(self):
+            freed.append(self.number)
+
+    def f(n):
+        [Mortal(k) for k in range(n)][1].mark = 1
+        [[Mortal(k + j) for k in range(n)] for j in range(0, 10 * n, 10)][1][1].mark = 1
+
+    freed, jitted = [], jit(f, mode=mode)
+    for run in (f, jitted, jitted, jitted):
+        run(3)
+    assert freed == [2, 0, 1, 22, 21, 20, 2, 1, 0, 12, 10, 11] * 4 and jitted.cache_info().compiles
+
+
 class Place:
     def __init__(self, number):
         self.number = number

@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value
 from jitfront.ir.structure import statements
-from jitfront.ir.types import ArrayType, ScalarType
+from jitfront.ir.types import ArrayType, ListType, ScalarType
 
 Live = frozenset[Value]
 
@@ -59,18 +59,24 @@ def _held_in_place(everything: list[Op]) -> set[Value]:
         return set()
     position = {op: place for place, op in enumerate(everything)}
     drops: dict[Hashable, list[int]] = defaultdict(list)
-    last_use: dict[Value, int] = {}
+    last_use: dict[Value, int] = {}  # of the value, or of what is read from it
+    last_own_use: dict[Value, int] = {}
     loops: list[range] = []  # around the operation, outermost first
     for place, op in enumerate(everything):
         while loops and place not in loops[-1]:
             loops.pop()
         for holder_kind in _drops_from(op):
             drops[holder_kind].append(place)
-        for value in op.operands:
-            while value.op is not None and not isinstance(value.type, ScalarType):
-                born = position.get(value.op, -1)
+        for operand in op.operands:
+            value = operand
+            while not isinstance(value.type, ScalarType):
+                born = position.get(value.op, -1) if value.op else -1
                 until = next((loop.stop - 1 for loop in loops if loop.start > born), place)
                 last_use[value] = max(last_use.get(value, 0), until)
+                if value is operand:
+                    last_own_use[value] = max(last_own_use.get(value, 0), until)
+                if value.op is None:
+                    break
                 if (holder := reads[value].operands[0] if value in reads else _base_of(value.op)) is None:
                     break
                 value = holder
@@ -81,7 +87,17 @@ def _held_in_place(everything: list[Op]) -> set[Value]:
         places = drops[_holder_kind(op)]
         return bisect(places, position[op]) == bisect(places, last_use.get(value, position[op]))
 
-    return {value for value, op in reads.items() if is_safe(value, op)}
+    def outlasts_list(value: Value) -> bool:
+        """If so, borrowing it would put off the finalisers of the list's other items."""
+        holder = value
+        while holder in reads:
+            holder = reads[holder].operands[0]
+            if last_own_use[holder] >= last_use.get(value, 0):
+                return False
+        return isinstance(holder.type, ListType) and not isinstance(value.type, ArrayType)
+
+    calls_python = any(isinstance(op, ops.Pycall) and not op.local for op in everything)
+    return {x for x, op in reads.items() if is_safe(x, op) and not (calls_python and outlasts_list(x))}
 
 
 def _holder_kind(op: Op) -> Hashable:
