@@ -361,6 +361,38 @@ def trie_of_instances(n, fails):
     return len(root.longer)
 
 
+@program(200_000)
+def bushy_trie_of_instances(n, fails):
+    root = Prefix()
+    for k in range(n):
+        node = root
+        for letter in str(k):
+            if letter not in node.longer:
+                node.longer[letter] = Prefix()
+            node = node.longer[letter]
+            node.count += 1
+    check(fails)
+    return len(root.longer)
+
+
+@program(60_000)
+def small_dicts_of_lists_kept(n, fails):
+    rows = [defaultdict(list) for _ in range(n)]
+    for k in range(6 * n):
+        rows[k // 6][k % 3].append(k % 7)
+    check(fails)
+    return sum(len(row) for row in rows)
+
+
+@program(100_000)
+def small_frozensets_kept(n, fails):
+    seen = set()
+    for k in range(n):
+        seen.add(frozenset((k % 100, k // 100 % 100 + 100, k // 10000 + 200)))
+    check(fails)
+    return len(seen)
+
+
 @program(300_000)
 def heap_of_tuples(n, fails):
     heap = []

@@ -16,6 +16,7 @@ EMPTY, DUMMY = 0, -1
 DELETED = -1  # which Python never gives as a hash
 
 LEAST_SLOTS = 8
+FIRST_DICT_SLOTS = 2  # but a new dict has room for one key only, which is all that most nodes of a trie get
 LINEAR_PROBES = 9  # a set tries so many neighbours of a slot before it jumps
 PERTURB_SHIFT = 5  # each jump takes in so many more bits of the hash
 SHIFTED_BITS = (1 << 64 - PERTURB_SHIFT) - 1  # makes that shift an unsigned one

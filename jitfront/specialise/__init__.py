@@ -19,7 +19,7 @@ Read the first two groups first, in their order. Each module starts with a line 
     float16, times and records   logical_dtypes, legalisation, alignment
     ints past 64 bits            wide_ints, narrowing
     strings and buffers          texts
-    dicts, sets and deques       tables, native_tables, real_tables, keys, deque_cursors
+    dicts, sets and deques       tables, native_tables, real_tables, nested_tables, keys, deque_cursors
     ways out of native code      fallback, side_exits, deoptimisation
     errors                       raising, handlers, unwinding
     what others can see or do    watching, polling, interrupts, keep_alive, introspection, float_warnings

@@ -8,7 +8,7 @@ from dataclasses import field
 from types import CodeType
 from typing import Any, NoReturn, TypeVar
 
-from jitfront.ir.graph import Graph, Location
+from jitfront.ir.graph import Graph, Location, Op
 from jitfront.ir.types import ListType
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.aborts import Restart
@@ -77,6 +77,8 @@ class Decisions:
     """Lists that are expected to grow, each with a type that its first item will fill in."""
     filled_lists: list[tuple[ListType, Abstract]] = field(default_factory=list)
     """The open types that have been filled in, each with the template of its first item."""
+    tables_made: dict[Op, Site] = field(default_factory=dict)
+    """The operations that have made the entries of native dicts and sets."""
     escaped: set[Site] = field(default_factory=set)
     """Containers that have to be real Python objects."""
     stand_ins: dict[Site, Any] = field(default_factory=dict)

@@ -23,6 +23,7 @@ from jitfront.specialise import (
     handlers,
     interrupts,
     keep_alive,
+    nested_tables,
     outlining,
     record_completion,
     watching,
@@ -56,7 +57,7 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
 
     def on_return(value: Abstract) -> NoReturn:
         ctx.b.emit(ops.Return(box(ctx, value)))
-        returned.extend(ctx.reachable([value]) if ctx.layout_uses else ())
+        returned.extend(ctx.reachable([value]) if ctx.layout_uses or ctx.decisions.tables_made else ())
         raise Diverged
 
     ctx.run_call, ctx.run_inlined = calls.call, run_inlined
@@ -70,6 +71,7 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
             on_return(ctx.decisions.run_body(ctx, activation, parameters))
         Interpreter(ctx, activation, on_return).enter(parameters).run_from(0)
     record_completion.complete(ctx, body, returned)
+    nested_tables.escape_unfit(ctx, body, returned)
     close_graphs(ctx, body)
     growing_lists.complete_materialisations(ctx, body)
 

@@ -50,7 +50,7 @@ _SLOTS: Site = ("the slots of all tables",)
 _INT = Scalar(Phi(I64), True)
 
 
-def reset(slots: Any) -> None:
+def reset(kind: type, slots: Any) -> None:
     """Stands for giving an empty table its first slots."""
 
 
@@ -87,9 +87,11 @@ def create(ctx: Context, cls: type, site: Site, arguments: Sequence[Abstract] = 
     ctx.note_use(site)
     ctx.decisions.list_items.setdefault(site, None)
     ctx.decisions.list_items[_SLOTS] = _INT
-    made = {site: ops.ListNew(), _SLOTS: ops.ListNew(layout.FIRST_SLOT + layout.LEAST_SLOTS)}
+    room, count = (1, layout.FIRST_DICT_SLOTS) if cls in DICTS else (None, layout.LEAST_SLOTS)
+    made = {site: ops.ListNew(room), _SLOTS: ops.ListNew(layout.FIRST_SLOT + count)}
+    ctx.decisions.tables_made[made[site]] = site
     entries, slots = (NativeList(ctx.b.emit(op, list_type(ctx, x)).result, x) for x, op in made.items())
-    ctx.call(Const(reset), slots)
+    ctx.call(Const(reset), Const(dict if cls in DICTS else set), slots)
     return Virtual(NativeTable(cls), (entries, slots, *arguments))
 
 

@@ -428,3 +428,56 @@ def test_popping_members_that_are_sets_or_long_tuples(mode):
         return [(len(groups.pop()), sum(runs.pop())) for _ in range(n)]
 
     assert jit(f, mode=mode, fullgraph=True, dynamic=True)(9) == f(9)
+
+
+# Nested containers
+
+
+def many_sets(n):
+    neighbours = [set() for _ in range(n)]
+    for k in range(4 * n):
+        neighbours[k % n].add(k * 37 % 101)
+    return [other for others in neighbours for other in others]
+
+
+def few_sets(n):
+    sides = [set() for _ in range(2)]
+    for k in range(4 * n):
+        sides[k % 2].add(k * 37 % 101)
+    return [other for others in sides for other in others]
+
+
+def many_dicts_of_lists(n):
+    rows = [{} for _ in range(n)]
+    for k in range(4 * n):
+        rows[k % n][k % 7] = [k] * (k % 3)
+    return [key + len(row[key]) for row in rows for key in row]
+
+
+@pytest.mark.parametrize(("function", "is_native"), [(many_sets, False), (few_sets, True), (many_dicts_of_lists, True)])
+def test_many_stored_tables_of_plain_data_are_pythons(function, is_native):
+    jitted = jit(function, fullgraph=True, dynamic=True)
+    assert jitted(40) == function(40)
+    assert ("_store" in explain(jitted, 40).ir) == is_native
+
+
+def groups_only_made(n):
+    groups = defaultdict(list)
+    for k in range(n):
+        groups[k // 3].append(k * 0.5)
+    return groups
+
+
+def groups_also_read(n):
+    groups = defaultdict(list)
+    for k in range(n):
+        group = groups[k // 3]
+        group.append(sum(group) + k * 0.5)
+    return groups
+
+
+@pytest.mark.parametrize(("function", "is_native"), [(groups_only_made, False), (groups_also_read, True)])
+def test_the_lists_in_a_returned_dict_are_pythons_unless_they_are_read(function, is_native):
+    jitted = jit(function, fullgraph=True, dynamic=True)
+    assert jitted(40) == function(40)
+    assert ("list<f64>" in explain(jitted, 40).ir) == is_native

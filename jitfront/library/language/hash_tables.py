@@ -1,8 +1,8 @@
 """The probing and resizing of native dicts and sets, whose layout `ir/hash_tables.py` describes.
 
 A set takes the same slots as CPython's, and grows at the same moments to the same size, so it has the same order. A
-dict's order is that of its entries, so it is free to grow much as a set does. It takes one key more first, so that the
-least size holds five, as in CPython.
+dict's order is that of its entries, so it is free to grow much as a set does. It takes one key more first, so that
+eight slots hold five, as in CPython.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from jitfront.ir.hash_tables import (
     EMPTY,
     FILLED,
     FINGER,
+    FIRST_DICT_SLOTS,
     FIRST_SLOT,
     LEAST_SLOTS,
     LINEAR_PROBES,
@@ -230,11 +231,12 @@ def _trim(kind: type, entries: Any, slots: Any) -> None:
 
 
 @subroutine_for(native_tables.reset)
-def _reset(slots: Any) -> None:
-    _reserve(slots, FIRST_SLOT + LEAST_SLOTS)
-    for _ in range(FIRST_SLOT + LEAST_SLOTS):
+def _reset(kind: type, slots: Any) -> None:
+    count = LEAST_SLOTS if kind is set else FIRST_DICT_SLOTS
+    _reserve(slots, FIRST_SLOT + count)
+    for _ in range(FIRST_SLOT + count):
         slots.append(EMPTY)
-    _put(slots, MASK, LEAST_SLOTS - 1)
+    _put(slots, MASK, count - 1)
 
 
 @subroutine_for(native_tables.empty)
@@ -242,7 +244,7 @@ def _clear(kind: type, entries: Any, slots: Any) -> None:
     finger = _word(slots, FINGER)
     _truncate(entries, 0)
     _truncate(slots, 0)
-    _reset(slots)
+    _reset(kind, slots)
     if kind is set:
         _put(slots, FINGER, finger)
 
