@@ -53,7 +53,7 @@ def load(code, name):
 
 
 def _text(value):
-    return re.sub(r" at 0x\w+", "", repr(value))
+    return re.sub(r" at 0x\w+", "", repr(value)).replace("jitted.", "plain.")
 
 
 def _is_instance(value):
@@ -85,7 +85,7 @@ def _describe(value, numbers, queue):
         return f"memoryview({value.format}, {value.readonly}, {value.tolist()})"
     if isinstance(value, BaseException):
         return type(value).__name__
-    return _text(value).replace("jitted.", "plain.")
+    return _text(value)
 
 
 def _snapshot(roots, queue):
