@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import Builder
@@ -16,15 +16,19 @@ from jitfront.specialise.examples import has_finaliser
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.makers import listed
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless
+from jitfront.specialise.sources import sample
 from jitfront.specialise.state import EVERYTHING, overriding
 from jitfront.specialise.stores import KeyChange
 from jitfront.specialise.values import (
     DICT_VIEWS,
+    NONE,
     Abstract,
     Choice,
+    Const,
     External,
     NativeList,
     Object,
+    Virtual,
     VirtualContainer,
     as_scalar,
     class_of,
@@ -99,9 +103,25 @@ def require_not_being_sorted(ctx: Context, sequence: Abstract) -> None:
 
 def keep_order_of_finalisers(ctx: Context, container: Abstract, *stored: Abstract) -> None:
     """For one of those three, which becomes Python's own if it is given what may have a finaliser."""
-    for part in ctx.decisions.held_by(ctx.reachable(stored)) if ctx.holds_finalisers or ctx.fallbacks else ():
-        if type(part) is Object or (isinstance(part, External) and has_finaliser(part.example)):
-            return ctx.escape([container])
+    if _may_have_finalisers(ctx, stored):
+        ctx.escape([container])
+
+
+def check_extended_slice(ctx: Context, items: Abstract, bounds: Virtual) -> None:
+    """CPython frees what a slice with a step loses in another order, and only once the whole list is changed."""
+    if bounds.items[2] in (NONE, Const(1)) or not has_python(ctx):
+        return
+    if isinstance(items, External):
+        may_show = ctx.holds_finalisers or bool(ctx.fallbacks) or any(map(has_finaliser, sample(items.example)))
+    else:
+        may_show = _may_have_finalisers(ctx, [items])
+    if may_show:
+        raise Unsupported(Reason.ARGUMENT_TYPE("objects that have finalisers"))
+
+
+def _may_have_finalisers(ctx: Context, values: Sequence[Abstract]) -> bool:
+    held = ctx.decisions.held_by(ctx.reachable(values)) if ctx.holds_finalisers or ctx.fallbacks else ()
+    return any(type(x) is Object or (isinstance(x, External) and has_finaliser(x.example)) for x in held)
 
 
 # A dict or set that gains and loses keys while it is iterated may keep its size. Which key comes next then depends on

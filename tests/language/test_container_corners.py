@@ -58,8 +58,18 @@ def made_in_deque(items):
     held.clear()
 
 
+def deleted_by_steps(items):
+    del items[::2]
+
+
+def made_and_deleted_by_steps(items):
+    held = [type(item)(-item.number) for item in items]
+    for _ in range(len(items)):
+        del held[::-1]
+
+
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("function", [in_dict, in_deque, made_in_deque])
+@pytest.mark.parametrize("function", [in_dict, in_deque, made_in_deque, deleted_by_steps, made_and_deleted_by_steps])
 def test_a_container_frees_its_items_in_pythons_order(mode, function):
     class Mortal:
         def __init__(self, number):

@@ -15,7 +15,7 @@ from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import slice_range
 from jitfront.library.arrays.operands import integer, is_sequence
 from jitfront.library.primitives import ABSENT, offset, pick, require_class
-from jitfront.specialise import containers, external_writes, iterators, list_ranges
+from jitfront.specialise import containers, external_writes, hazards, iterators, list_ranges
 from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.list_ranges import new_list_for, rows_of
@@ -184,6 +184,7 @@ def copy(items: Any, /) -> Any:
 
 
 def assign_slice(ctx: Context, items: Abstract, bounds: Virtual, iterable: Abstract) -> None:
+    hazards.check_extended_slice(ctx, items, bounds)
     if _RESOLVES_SLICE_FIRST and iterators.is_iterator(iterable) and bounds.items[2] in (NONE, Const(1)):
         start, _, count = slice_range(ctx, bounds, containers.length(ctx, items))
         bounds = _between(ctx, start, count)
@@ -264,7 +265,12 @@ def _assign_one_by_one(items: Any, bounds: slice, iterable: Any, is_apart: bool)
         items.extend(rest)
 
 
-def delete_slice(items: Any, bounds: slice) -> None:
+def delete_slice(ctx: Context, items: Abstract, bounds: Virtual) -> Abstract:
+    hazards.check_extended_slice(ctx, items, bounds)
+    return ctx.call(Const(_delete_slice), items, bounds)
+
+
+def _delete_slice(items: Any, bounds: slice) -> None:
     if bounds.step is None:
         items[bounds] = ()
     else:

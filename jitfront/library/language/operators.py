@@ -377,6 +377,6 @@ def delete_item(ctx: Context, container: Abstract, index: Abstract, /) -> Abstra
     if cls is not list:
         raise Unsupported(Reason.OPERAND(container))
     if class_of(container) is list and made_by(index, slice):
-        return ctx.call(Const(lists.delete_slice), container, index)
+        return lists.delete_slice(ctx, container, index)
     ctx.call(Const(list.pop), container, index)
     return NONE
