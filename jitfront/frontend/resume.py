@@ -56,18 +56,27 @@ def resume(frames: Sequence[Frame], thrown: BaseException | None = None) -> obje
     a call, which receives the result or the exception of the frame after it.
     """
     # `partial` has no frame, so the frames call each other directly, as tracebacks and `stacklevel` expect.
-    rest = None if thrown is None else functools.partial(protocol.reraise, _as_raised_in(frames[-1], thrown))
+    rest = None if thrown is None else _with_error(protocol.reraise, _as_raised_in(frames[-1], thrown))
+    del thrown
     return _chained(frames, rest)()
+
+
+def _with_error(function: Callable[[BaseException], object], error: BaseException) -> Callable[[], object]:
+    """A call that lets go of the error. Otherwise its traceback would keep the resumed frames' variables alive."""
+    return map(function, map(list.pop, [[error]])).__next__
 
 
 def resume_stacks(stacks: Sequence[Sequence[Frame]], thrown: BaseException | None) -> object:
     """`resume` for frames that may be too many to nest. The stacks come innermost first, and run one by one."""
-    outcome: Callable[[], object] = functools.partial(resume, stacks[0], thrown)
+    outcome: Callable[[], object] = functools.partial(resume, stacks[0])
+    if thrown is not None:
+        outcome = _with_error(functools.partial(resume, stacks[0]), thrown)
+    del thrown
     for frames in stacks[1:]:
         try:
             outcome = iter((outcome(),)).__next__  # gives the result again, with no frame of its own
         except BaseException as error:
-            outcome = functools.partial(protocol.reraise, error)
+            outcome = _with_error(protocol.reraise, error)
         outcome = _chained(frames, outcome)
     return outcome()
 

@@ -25,6 +25,10 @@ class Suspended:
     stacks: list[list[Frame]] = field(default_factory=list)  # innermost first
     shared: Sequence[object] = ()  # the containers that the latest was given by its caller
 
+    def take_thrown(self) -> BaseException | None:
+        thrown, self.thrown = self.thrown, None
+        return thrown
+
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
@@ -81,7 +85,7 @@ class Resumption:
     def __call__(
         self,
         values: Sequence[list[Any]],
-        thrown: BaseException | None,
+        thrown: list[BaseException] | None,
         inner: Suspended | None,
         shared: Sequence[object] | None,
         *_feedback: None,
@@ -90,7 +94,7 @@ class Resumption:
         frames = [place.frame(*held) for place, held in zip(self.places, values)]
         for held in values:  # so that the resumed code can release its objects
             held.clear()
-        suspended = inner or Suspended(thrown, self.reason)
+        suspended = inner or Suspended(thrown.pop() if thrown else None, self.reason)
         suspended.stacks.append(frames)
         if shared is not None:
             suspended.shared = shared
@@ -102,7 +106,9 @@ class Resumption:
             suspended.thrown = error
         for stack in reversed(suspended.stacks):
             _enter_blocks(stack)
-        return resume(frames, suspended.thrown) if inner is None else resume_stacks(suspended.stacks, suspended.thrown)
+        if inner is None:
+            return resume(frames, suspended.take_thrown())
+        return resume_stacks(suspended.stacks, suspended.take_thrown())
 
     def _prepare(self, suspended: Suspended) -> None:
         """All that may take long."""

@@ -138,7 +138,7 @@ def _resuming(
         frames.append(make_list([position.activation.function, *(registers[name] for name in place.names)]))
     shared = make_tuple(ctx.outline.shared) if ctx.outline else NONE
     resumption = deoptimisation.Resumption(tuple(places), reason.code, ctx.policy.on_exit)
-    return Virtual(resumption, (make_tuple(frames), thrown, inner, shared))
+    return Virtual(resumption, (make_tuple(frames), NONE if thrown == NONE else make_list([thrown]), inner, shared))
 
 
 def place_of(position: Position, registers: Registers, consumer: str | None = None) -> deoptimisation.Place:

@@ -103,6 +103,29 @@ def test_a_temporary_list_is_freed_before_the_item_that_is_taken_from_it(mode):
     assert freed == [2, 0, 1, 22, 21, 20, 2, 1, 0, 12, 10, 11] * 4 and jitted.cache_info().compiles
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_an_error_that_is_handled_keeps_no_variable_alive(mode):
+    class Mortal:
+        def __del__(self):
+            events.append("freed")
+
+    def helper():
+        held = Mortal()
+        try:
+            del held.missing
+        except AttributeError:
+            events.append("handled")
+
+    def f():
+        helper()
+        events.append("returned")
+
+    events, jitted = [], jit(f, mode=mode)
+    for run in (f, jitted, jitted, jitted):
+        run()
+    assert events == ["handled", "freed", "returned"] * 4 and jitted.cache_info().compiles
+
+
 class Place:
     def __init__(self, number):
         self.number = number
