@@ -132,10 +132,11 @@ def calls(size=300):
 
 @pytest.mark.parametrize("function", [escapes, rows, roots, roots_into_argument, roots_into_used_array])
 def test_parallelises(function):
-    assert "parallel" not in outline(function, *calls()[0], without=[parallelise_loops])
-    assert "parallel" in outline(function, *calls()[0])
-    assert "parallel" in outline(function, *calls()[0], dynamic=True)
-    agree(function, *calls(), (random((0, 0)),) * 2, (random((1, 1)),) * 2)
+    large = calls(600)
+    assert "parallel" not in outline(function, *large[0], without=[parallelise_loops])
+    assert "parallel" in outline(function, *large[0])
+    assert "parallel" in outline(function, *large[0], dynamic=True)
+    agree(function, *large, (random((0, 0)),) * 2, (random((1, 1)),) * 2)
 
 
 @pytest.mark.parametrize("are_one", [False, True])

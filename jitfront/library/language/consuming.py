@@ -21,7 +21,8 @@ def _as_list(items: Any, /) -> Any:
 @consumer(set)
 def _as_set(items: Any, /) -> Any:
     result: Any = set()
-    _add_all(result, items)
+    for item in items:  # not by way of `_add_all`, since Python cannot resume inside a call that the library makes
+        result.add(item)
     return result
 
 
@@ -36,7 +37,9 @@ def _add_all(result: Any, items: Any, /, *others: Any) -> None:
 @consumer(dict)
 def _as_dict(pairs: Any, /, **more: Any) -> Any:
     result: Any = {}
-    _store_all(result, pairs, **more)
+    for key, value in pairs:
+        result[key] = value
+    dict.update(result, more)
     return result
 
 
