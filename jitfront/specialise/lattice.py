@@ -27,6 +27,7 @@ from jitfront.specialise.templates import (
     Phi,
     anonymous,
     any_record,
+    generalised,
     kind,
     kind_of_class,
     phi_types,
@@ -89,10 +90,18 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
         ctx.escape(list(options.values()))
         options = {Object: Object(Phi(OBJECT))}
     # An option may hold placeholders, and so cannot be boxed. All its records share a phi.
-    merged = (*(any_record(anonymous(option)) for option in options.values()), *unbound)
+    merged = (*(any_record(anonymous(_held_by_phis(ctx, option))) for option in options.values()), *unbound)
     template = merged[0] if len(merged) == 1 else Choice(Phi(I64), merged)
     _require_shallow(template)
     return template
+
+
+def _held_by_phis(ctx: Context, option: Abstract) -> Abstract:
+    """An option's objects must not live on where another option is taken, since a finaliser could show that."""
+    found = parts(option) if ctx.fallbacks or ctx.holds_finalisers else ()
+    held = {x.value for x in found if type(x) is Object or (isinstance(x, External) and x.source is None)}
+    held = {x for x in held if not isinstance(x, Constant | Phi) and x not in ctx.entry.values}
+    return generalised(option, lambda x: x not in held) if held else option
 
 
 def stored_template(ctx: Context, site: Site, template: Abstract) -> Abstract:

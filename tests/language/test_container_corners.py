@@ -126,6 +126,25 @@ def test_an_error_that_is_handled_keeps_no_variable_alive(mode):
     assert events == ["handled", "freed", "returned"] * 4 and jitted.cache_info().compiles
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_variable_that_may_become_none_lets_go_of_its_object(mode):
+    class Mortal:
+        def __del__(self):
+            events.append("freed")
+
+    def f(n):
+        held = (Mortal(), 1)
+        for _ in range(n):
+            held = None
+        events.append("returning")
+        return held is None
+
+    events, jitted = [], jit(f, mode=mode, dynamic=True)
+    for run in (f, jitted, jitted, jitted):
+        assert run(2)
+    assert events == ["freed", "returning"] * 4 and jitted.cache_info().compiles
+
+
 class Place:
     def __init__(self, number):
         self.number = number
