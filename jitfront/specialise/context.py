@@ -218,6 +218,7 @@ class Context:
         self.reached: dict[Location, CodeType] = {}
         self.watched: list[Watched | Stop] = []  # in the order of the code
         self.holds_finalisers = False  # whether it has read an instance of a class with a `__del__`
+        self.makes_finalisers = False  # whether it has called such a class
         self.outlines: list[Outlined] = []
         self.open_outlines: tuple[Outlined, ...] = ()  # those being built, outermost first
         self.revalidations = 0  # how often code has picked up after Python

@@ -105,6 +105,7 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
         result = _call_uninterrupted(ctx, function.value, arguments, placed(*operands))
     else:
         result = _call(ctx, placed(*operands))
+    keep_alive.note_construction(ctx, function)
     if function == Const(protocol.exit_method):
         ctx.b.remember(("exit method", result), result)
     ctx.side_effect()

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence, Set
 
 from jitfront.frontend import protocol
 from jitfront.ir.arrays import underlying
-from jitfront.specialise.context import Context
+from jitfront.ir.fold import peek
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.decisions import insist_on
 from jitfront.specialise.examples import has_finaliser
 from jitfront.specialise.materialise import pycall_uninterrupted
@@ -57,6 +58,12 @@ def note_lending(ctx: Context, operands: Sequence[Abstract]) -> None:
     if is_weak or (callee is getattr and arguments[1] in _ADDRESSES):
         roots = [underlying(x.value) for x in arguments[:1] if isinstance(x, Array)]
         insist_on(ctx.decisions.lent, {root.op.location for root in roots if root.op and root not in ctx.entry.values})
+
+
+def note_construction(ctx: Context, function: Abstract) -> None:
+    """A call to Python may make an object that has a finaliser."""
+    if isinstance(cls := example_of(function), type) and has_python(ctx) and peek("class", cls, "__del__", None):
+        ctx.makes_finalisers = True
 
 
 def _holds_any(ctx: Context) -> bool:

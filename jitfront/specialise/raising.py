@@ -22,8 +22,13 @@ from jitfront.specialise.values import NONE, Abstract, Const, Virtual, made_by, 
 
 
 def under_handler(ctx: Context) -> bool:
-    """Whether a handler waits, here or in a caller of the outlined function."""
-    return handlers.find_handler(ctx) is not None or bool(ctx.outline and ctx.outline.under_handler)
+    """Whether a handler waits, here or in a caller of the outlined function, or errors are treated as if one did."""
+    return handlers.find_handler(ctx) is not None or unwinds_in_python(ctx)
+
+
+def unwinds_in_python(ctx: Context) -> bool:
+    """Whether even frames with no handler are rebuilt for an error. Only then do their finalisers run in order."""
+    return ctx.makes_finalisers or bool(ctx.outline and ctx.outline.under_handler)
 
 
 def fail(ctx: Context, error: Abstract) -> NoReturn:

@@ -24,7 +24,7 @@ from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.keep_alive import is_variable, still_needed
 from jitfront.specialise.makers import growing
-from jitfront.specialise.raising import under_handler
+from jitfront.specialise.raising import under_handler, unwinds_in_python
 from jitfront.specialise.side_exits import deoptimise, needed_after_call
 from jitfront.specialise.state import Heap, Position, Registers, overriding
 from jitfront.specialise.values import NONE, UNBOUND, Abstract, Array, Object, made_by
@@ -130,7 +130,7 @@ def _frames(ctx: Context, start: Start) -> list[tuple[Position, Registers]]:
             loaded: Registers = {name: NONE for name in registers if not is_variable(name)}  # resumed code loads these
             frames.append((position, loaded | still_needed(ctx, registers, live, start.heap)))
             handled = handlers.handler_in(position) is not None
-    return frames if handled or (ctx.outline and ctx.outline.under_handler) else []
+    return frames if handled or unwinds_in_python(ctx) else []
 
 
 def _may_vanish(result: Abstract | None, start: Start) -> TypeGuard[Array]:

@@ -145,6 +145,31 @@ def test_a_variable_that_may_become_none_lets_go_of_its_object(mode):
     assert events == ["freed", "returning"] * 4 and jitted.cache_info().compiles
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("action", [lambda items: items[5], lambda items: sys._getframe(10**6)])
+def test_an_error_that_escapes_frees_the_variables_in_order(mode, action):
+    class Mortal:
+        def __init__(self, name):
+            self.name = name
+
+        def __del__(self):
+            events.append(self.name)
+
+    def f():
+        first = None
+        second = Mortal("second")
+        first = [Mortal("first"), Mortal("last")]
+        return action(first), second
+
+    events, jitted = [], jit(f, mode=mode)
+    for run in (f, jitted, jitted, jitted):
+        try:
+            run()
+        except (IndexError, ValueError):
+            events.append("caught")
+    assert events == events[:4] * 4 and jitted.cache_info().compiles
+
+
 class Place:
     def __init__(self, number):
         self.number = number
