@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from jitfront.ir import ops
 from jitfront.ir.builder import Builder, as_value, known
 from jitfront.ir.graph import Effect, Op, Value
-from jitfront.ir.types import MAX_SIZE, OBJECT, ScalarType
+from jitfront.ir.types import MAX_SIZE, OBJECT, ArrayType, ScalarType
 
-_EVERYTHING, _ITEMS, _LENGTHS = range(3)
+_EVERYTHING, _ITEMS, _LENGTHS, _TABLES = range(4)
 _UNCHANGING = (ops.Block, ops.If, ops.Guard, ops.MayFinalise)
 
 
@@ -45,7 +45,7 @@ class KnownObjects:
     def note(self, op: Op) -> None:
         """For each operation, with its new operands if it is a `Change`, before those in its region."""
         if isinstance(op, ops.Write):
-            self._changes(_subject(op))
+            self._changes(_subject(op), _TABLES)  # an attribute or a global is an entry of a dict too
             self._builder.remember(self._place(op), op.value)
         elif isinstance(op, (ops.Append, ops.Pop, ops.Splice, ops.Swap)):
             self._changes(_ITEMS, _LENGTHS)
@@ -59,7 +59,13 @@ class KnownObjects:
         """The result of one of the `QUESTIONS`, which is built unless it is known. None if it cannot be shared."""
         key: Hashable = None
         match op:
-            case ops.Read() if op.is_in_place and op.kind not in ("key", "value"):  # of which no version is kept
+            case ops.Read(kind="key" | "value"):
+                key = self._key(_TABLES, op.kind, *op.operands)
+            case ops.Find():
+                key = self._key(_TABLES, op.name, op.is_tuple, *op.operands)
+            case ops.Builtin(function="hash") if type(known(op.operands[0])) is str:
+                key = op.function, *op.operands
+            case ops.Read() if op.is_in_place:
                 stored = self._builder.recall(self._place(op))
                 if stored is not None and stored.type is OBJECT:
                     return stored
@@ -75,6 +81,10 @@ class KnownObjects:
                 key = op.name, op.value, op.type
             case ops.Unbox() if op.python and isinstance(old.type, ScalarType):
                 key = op.name, op.value, old.type
+            case ops.Matches():
+                key = self._key(None, op.name, op.value, op.type, op.writeable, op.unaligned)
+            case ops.Unbox() if isinstance(old.type, ArrayType):
+                key = self._key(None, op.name, op.value, old.type, op.writeable)
             case ops.HasType():
                 key = self._key(None, op.name, *op.operands)
             case ops.HasOwn():
@@ -89,7 +99,7 @@ class KnownObjects:
         return found
 
 
-QUESTIONS = frozenset((ops.Read, ops.Matches, ops.Unbox, ops.HasType, ops.HasOwn, ops.Length))
+QUESTIONS = frozenset((ops.Read, ops.Matches, ops.Unbox, ops.HasType, ops.HasOwn, ops.Length, ops.Find, ops.Builtin))
 
 
 def _subject(op: ops.Read | ops.Write) -> Hashable:

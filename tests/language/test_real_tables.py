@@ -205,3 +205,22 @@ def test_popping_from_either_of_two_sets(mode):
     for _ in range(3):
         assert jitted({*range(9)}, {*range(20, 29)}, 12) == alternate({*range(9)}, {*range(20, 29)}, 12)
     assert jitted.cache_info().hits
+
+
+def test_a_look_up_is_shared_only_until_a_dict_may_have_changed(mode):
+    def step(state, same, n):
+        total = 0.0
+        for k in range(n):
+            state["b"] = state["a"]
+            total += state["a"][0] + state["a"][1]
+            same["a"] = np.full(2, float(k))
+            total += state["a"][0] * state["b"][1]
+            del same["b"]
+            total += "b" in state
+        return total
+
+    def run(function):
+        state = {"a": np.ones(2), "b": np.ones(2)}
+        return function(state, state, 300)
+
+    assert run(jit(step, mode=mode, fullgraph=True, dynamic=True)) == run(step)
