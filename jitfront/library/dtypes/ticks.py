@@ -13,7 +13,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
-from jitfront.ir.builder import FALSE, Builder, constant
+from jitfront.ir.builder import FALSE, Builder, constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, ScalarType
 from jitfront.specialise.aborts import Unsupported
@@ -168,7 +168,10 @@ def _equal(b: Builder, x: Value, y: Value) -> Value:
 
 def _after(b: Builder, x: Value, y: Value) -> Value:
     """NaT is the lowest, so it is after nothing. As `y` it becomes the highest, which leaves one branch in a loop."""
-    return b.greater(x, b.maximum(y, b.subtract(y, 1)))
+    bound = b.maximum(y, b.subtract(y, 1))
+    if (chosen := x.made_by(ops.Select)) and known(chosen.if_true) == NAT:  # as for a gap, which is mostly too short
+        return b.all(b.greater(chosen.if_false, bound), b.invert(chosen.condition))
+    return b.greater(x, bound)
 
 
 def _not_before(b: Builder, x: Value, y: Value) -> Value:
