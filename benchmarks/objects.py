@@ -87,7 +87,7 @@ def long_gaps(times):
     return count, longest
 
 
-def sessions(times, lengths):
+def bursts(times, lengths):
     start, count = times[0], 0
     for i in range(1, len(times)):
         if times[i] - times[i - 1] > HOUR:
@@ -124,7 +124,7 @@ CASES = {
     "packed records": (turnover, lambda: (trades(),)),
     "updates of records": (bounce, lambda: (np.ones(SIZE, [(name, "f8") for name in ("x", "y", "vx", "vy")]), 0.1)),
     "gaps between dates": (long_gaps, lambda: (visits(),)),
-    "sessions of dates": (sessions, lambda: (visits(), np.zeros(SIZE, "m8[s]"))),
+    "bursts of dates": (bursts, lambda: (visits(), np.zeros(SIZE, "m8[s]"))),
 }
 
 
