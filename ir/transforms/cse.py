@@ -121,7 +121,7 @@ class _WholeGraph(_Eliminator):
         self.objects = KnownObjects(self.builder)
 
     def build(self, op: Op) -> Sequence[Value]:
-        if type(op) in QUESTIONS:
+        if type(op) in QUESTIONS and len(op.results) == 1:
             if (answer := self.objects.answer(op.copy(self.values(op.operands)), op.result)) is not None:
                 return [answer]
         elif op.effect is not Effect.PURE:
