@@ -64,7 +64,8 @@ def merge_keywords(target: dict[str, Any], mapping: Any) -> None:
 
 
 def call_unpacked(function: Callable[..., Any], arguments: Iterable[Any], keywords: dict[str, Any]) -> Any:
-    return function(*arguments, **keywords)
+    # With `**`, CPython 3.11 leaks a dict if the arguments are not iterable.
+    return function(*arguments, **keywords) if keywords else function(*arguments)
 
 
 def unpack(iterable: Iterable[Any], count: int) -> tuple[Any, ...]:

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import sys
 import warnings
@@ -110,3 +111,17 @@ file.write("kept")
 def test_a_file_that_a_script_leaves_open_is_flushed_at_exit(tmp_path):
     output_of_script(LEFT_OPEN, path := tmp_path / "file")
     assert path.read_text() == "kept"
+
+
+def test_unpacking_what_is_not_iterable_leaks_nothing(mode):
+    jitted = jit(lambda a, token: max(*token) + a.sum(), mode=mode)
+
+    def blocks_after(calls):
+        for _ in range(calls):
+            with contextlib.suppress(TypeError):
+                jitted(np.ones(3), Token())
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = blocks_after(200)
+    assert blocks_after(600) - before < 200 and jitted.cache_info().hits > 600
