@@ -1,1 +1,1 @@
-"""Reverse-mode differentiation of a region, before it is optimised. `docs/gradients.md` describes the design."""
+"""Differentiation of a region, before it is optimised. `docs/autodiff.md` describes the design."""
