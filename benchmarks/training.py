@@ -1,0 +1,163 @@
+"""A whole training step of a two-layer transformer with Adam, against jitted JAX on the same code.
+
+python benchmarks/training.py [SIZE ...]
+
+Each contender's compile time is that of its first three steps in a new process with nothing cached, less three settled steps.
+"""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import types
+
+from timing import best_times  # isort: skip
+
+import numpy as np
+
+from jitfront import jit, value_and_grad
+
+SIZES = {"small": (8, 32, 64, 4, 128), "medium": (16, 64, 128, 4, 512)}  # batch, tokens, width, heads, vocabulary
+LAYERS = 2
+
+
+def layer_norm(x, gain, bias):
+    centred = x - x.mean(axis=-1, keepdims=True)
+    return centred / np.sqrt((centred**2).mean(axis=-1, keepdims=True) + 1e-5) * gain + bias
+
+
+def softmax(x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+
+
+def gelu(x):
+    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+
+def attention(x, p, heads):
+    batch, length, width = x.shape
+    q, k, v = [(x @ p[name]).reshape(batch, length, heads, -1).transpose(0, 2, 1, 3) for name in ("q", "k", "v")]
+    scores = q @ k.transpose(0, 1, 3, 2) / math.sqrt(width // heads)
+    scores = np.where(np.tril(np.ones((length, length), dtype=bool)), scores, -1e9)
+    return (softmax(scores) @ v).transpose(0, 2, 1, 3).reshape(batch, length, width) @ p["out"]
+
+
+def loss_of(params, tokens, targets, heads):
+    x = params["embedding"][tokens] + params["position"]
+    for p in params["layers"]:
+        x = x + attention(layer_norm(x, p["gain1"], p["bias1"]), p, heads)
+        x = x + gelu(layer_norm(x, p["gain2"], p["bias2"]) @ p["up"] + p["up_bias"]) @ p["down"] + p["down_bias"]
+    logits = layer_norm(x, params["gain"], params["bias"]) @ params["head"]
+    logits = logits - logits.max(axis=-1, keepdims=True)
+    chosen = np.take_along_axis(logits, targets[..., None], axis=-1)[..., 0]
+    return (np.log(np.exp(logits).sum(axis=-1)) - chosen).mean()
+
+
+def tree_map(function, *trees):
+    first = trees[0]
+    if isinstance(first, dict):
+        return {key: tree_map(function, *(tree[key] for tree in trees)) for key in first}
+    if isinstance(first, list):
+        return [tree_map(function, *items) for items in zip(*trees)]
+    return function(*trees)
+
+
+def step(params, m, v, t, tokens, targets, heads):
+    loss, grads = value_and_grad(loss_of)(params, tokens, targets, heads)
+    m = tree_map(lambda m, g: 0.9 * m + 0.1 * g, m, grads)
+    v = tree_map(lambda v, g: 0.999 * v + 0.001 * g * g, v, grads)
+    first, second = 1 - 0.9**t, 1 - 0.999**t
+    params = tree_map(lambda p, m, v: p - 1e-3 * (m / first) / (np.sqrt(v / second) + 1e-8), params, m, v)
+    return params, m, v, loss
+
+
+def problem(size):
+    batch, length, width, heads, words = SIZES[size]
+    rng = np.random.default_rng(0)
+
+    def weights(rows, columns):
+        return rng.standard_normal((rows, columns), np.float32) / math.sqrt(rows)
+
+    def vector(value, count=width):
+        return np.full(count, value, np.float32)
+
+    def layer():
+        square = {name: weights(width, width) for name in ("q", "k", "v", "out")}
+        norms = {"gain1": vector(1), "bias1": vector(0), "gain2": vector(1), "bias2": vector(0)}
+        wide = {"up": weights(width, 4 * width), "up_bias": vector(0, 4 * width), "down": weights(4 * width, width)}
+        return square | norms | wide | {"down_bias": vector(0)}
+
+    params = {"embedding": weights(words, width), "position": weights(length, width), "head": weights(width, words)}
+    params |= {"layers": [layer() for _ in range(LAYERS)], "gain": vector(1), "bias": vector(0)}
+    return params, *rng.integers(words, size=(2, batch, length)), heads
+
+
+def on_arrays(compiled, params, *batch):
+    """A function that takes one more step, and gives its loss."""
+    state, count = [params, tree_map(np.zeros_like, params), tree_map(np.zeros_like, params)], 0
+
+    def run():
+        nonlocal state, count
+        count += 1
+        *state, loss = compiled(*state, count, *batch)
+        return float(loss)
+
+    return run
+
+
+def with_jax(params, tokens, targets, heads):
+    import jax
+    import jax.numpy as jnp
+
+    names = globals() | {"np": jnp, "value_and_grad": jax.value_and_grad, "tree_map": jax.tree.map}
+    for function in (layer_norm, softmax, gelu, attention, loss_of, step):
+        names[function.__name__] = types.FunctionType(function.__code__, names)
+    compiled = jax.jit(names["step"], static_argnums=6, donate_argnums=(0, 1, 2))
+    on_device = jax.tree.map(jnp.asarray, (params, tokens, targets))
+    return on_arrays(lambda *arguments: jax.block_until_ready(compiled(*arguments)), *on_device, heads)
+
+
+CONTENDERS = {
+    "JAX": with_jax,
+    "PSJit": lambda *given: on_arrays(jit(step, mode="PSJit", fullgraph=True), *given),
+    "PIJit": lambda *given: on_arrays(jit(step, mode="PIJit", fullgraph=True), *given),
+}
+
+
+def measure(name, size):
+    run = CONTENDERS[name](*problem(size))
+    start = time.perf_counter()
+    losses = [run() for _ in range(3)]
+    first = time.perf_counter() - start
+    settled = best_times({"step": run}, rounds=10)["step"]
+    return {"losses": losses, "compile": first - 3 * settled, "step": settled}
+
+
+def in_new_process(name, size):
+    with tempfile.TemporaryDirectory() as cache:
+        command, environment = (
+            [sys.executable, __file__, "--one", name, size],
+            os.environ | {"JITFRONT_CACHE_DIR": cache},
+        )
+        return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def main(sizes):
+    for size in sizes or SIZES:
+        print(f"{size:22}{'step':>12}{'JAX over it':>13}{'compiling':>12}{'JAX over it':>13}")
+        found = {}
+        for name in CONTENDERS:
+            own = found[name] = in_new_process(name, size)
+            np.testing.assert_allclose(own["losses"], found["JAX"]["losses"], rtol=1e-3)
+            gain, sooner = (found["JAX"][key] / own[key] for key in ("step", "compile"))
+            print(
+                f"{name:22}{own['step'] * 1e3:9.2f} ms{gain:12.2f}x{own['compile']:10.2f} s{sooner:12.2f}x", flush=True
+            )
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(*sys.argv[2:]))) if sys.argv[1:2] == ["--one"] else main(sys.argv[1:])
