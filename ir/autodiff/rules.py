@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
-from jitfront.ir.autodiff.surrogates import has_surrogate, with_surrogate
+from jitfront.ir.autodiff.surrogates import differentiated_operands, has_surrogate, with_surrogate
 from jitfront.ir.builder import Builder, constant, known
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.types import ScalarType
@@ -75,6 +75,8 @@ class Differential(Term):
 
 def scaled(b: Builder, d: Value, factor: Value, name: ops.Function = "multiply", is_steep: bool = True) -> Value:
     """The product or quotient that a `Differential` has."""
+    if known(factor) == 1:
+        return d
     if known(factor) and 1e-30 < abs(known(factor)) < 1e30:
         return b.apply("multiply", d, factor if name == "multiply" else constant(1 / known(factor), d.scalar_type))
     product, zero = b.apply(name, d, factor), constant(0, d.scalar_type)
@@ -237,17 +239,24 @@ SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
 }
 
 
-def _from_parts(real: Term | float, imaginary: Term | float) -> Term:
-    return Term(lambda b, type: b.complex(_built(real, b, type), _built(imaginary, b, type)))
+Slopes = dict[tuple[int, int], Term | float]
+"""The derivative of a part of the result by a part of an operand, where it is not zero. Part 1 is the imaginary one."""
 
 
-# These are not holomorphic, so they hold for cotangents alone. That of a complex number holds that of each part.
-COMPLEX_RULES: dict[str, Callable[..., tuple[Term, ...]]] = {
-    "complex": lambda d, x, y, r: (call("real", d), call("imag", d)),
-    "real": lambda d, x, r: (_from_parts(d, 0),),
-    "imag": lambda d, x, r: (_from_parts(0, d),),
-    "conjugate": lambda d, x, r: (call("conjugate", d),),
-    "absolute": lambda d, x, r: (_from_parts(*(d * _cosine(call(part, x), r) for part in ("real", "imag"))),),
+def _direction_slopes(z: Term, r: Term) -> tuple[Slopes]:
+    x, y, length = call("real", r), call("imag", r), call("absolute", z)
+    across = -_cosine(x * y, length)
+    return ({(0, 0): _cosine(y * y, length), (0, 1): across, (1, 0): across, (1, 1): _cosine(x * x, length)},)
+
+
+# These are not holomorphic, so each gives a real matrix for each operand. A cotangent passes through its transpose.
+COMPLEX_RULES: dict[str, Callable[..., tuple[Slopes, ...]]] = {
+    "complex": lambda x, y, r: ({(0, 0): 1}, {(1, 0): 1}),
+    "real": lambda z, r: ({(0, 0): 1},),
+    "imag": lambda z, r: ({(0, 1): 1},),
+    "conjugate": lambda z, r: ({(0, 0): 1, (1, 1): -1},),
+    "absolute": lambda z, r: ({(0, 0): _cosine(call("real", z), r), (0, 1): _cosine(call("imag", z), r)},),
+    "sign": _direction_slopes,
 }
 
 
@@ -265,11 +274,47 @@ def operand_cotangent(
     b: Builder, op: Op, place: int, cotangent: Value, is_steep: bool, primal: Callable[[Value], Value]
 ) -> Value | None:
     """What the cotangent of a scalar operation's result gives to its operand at `place`."""
+    return _through(b, op, place, cotangent, is_steep, primal, is_reverse=True)
+
+
+def result_tangent(
+    b: Builder,
+    op: Op,
+    tangent_of: Callable[[Value], Value | None],
+    is_steep: Callable[[Value], bool],
+    primal: Callable[[Value], Value] = lambda value: value,
+) -> Value | None:
+    """The tangent of a scalar operation's result, from those of its operands. None stands for zero in both."""
+    total = None
+    for place, x in differentiated_operands(op).items():
+        if (tangent := tangent_of(x)) and (part := _through(b, op, place, tangent, is_steep(x), primal, False)):
+            total = b.add(total, part) if total else part
+    return total
+
+
+def _through(
+    b: Builder, op: Op, place: int, d: Value, is_steep: bool, primal: Callable[[Value], Value], is_reverse: bool
+) -> Value | None:
+    """Take a differential from the operand at `place` to the result, or back."""
     if has_surrogate(op):
-        return cotangent
-    name, type, values = rule_name(op), op.result.scalar_type, (*op.operands, op.result)
+        return d
+    name, values = rule_name(op), (*op.operands, op.result)
     terms = [lazily(functools.partial(primal, x)) for x in values]
+    target = values[place if is_reverse else -1].scalar_type
     if name in COMPLEX_RULES and any(x.scalar_type.kind == "c" for x in values):
-        return COMPLEX_RULES[name](Differential(lambda *_: cotangent, is_steep), *terms)[place].build(b, type)
-    term = SCALAR_RULES[name](Differential(lambda *_: conjugated(b, cotangent), is_steep), *terms)[place]
-    return None if term is None else b.cast(conjugated(b, term.build(b, type)), op.operands[place].scalar_type)
+        slopes = COMPLEX_RULES[name](*terms)[place]
+        return _by_parts(b, {at[::-1] if is_reverse else at: x for at, x in slopes.items()}, d, is_steep, target)
+    transposed = functools.partial(conjugated, b) if is_reverse else lambda x: x
+    term = SCALAR_RULES[name](Differential(lambda *_: transposed(d), is_steep), *terms)[place]
+    return None if term is None else b.cast(transposed(term.build(b, op.result.scalar_type)), target)
+
+
+def _by_parts(b: Builder, slopes: Slopes, d: Value, is_steep: bool, target: ScalarType) -> Value:
+    """The product of a real matrix and the parts of `d`."""
+    parts = [b.apply("real", d), b.apply("imag", d)] if d.scalar_type.kind == "c" else [d]
+    sums: dict[int, Value] = {}
+    for (row, column), slope in slopes.items():
+        product = scaled(b, parts[column], _built(slope, b, target.real), is_steep=is_steep)
+        sums[row] = b.add(sums[row], product) if row in sums else product
+    zero = constant(0, target.real)
+    return b.complex(sums.get(0, zero), sums.get(1, zero)) if target.kind == "c" else sums[0]

@@ -7,11 +7,18 @@ import pytest
 from gradients.differences import assert_gradients, check, sample
 
 from jitfront.autograd import grad, value_and_grad
-from jitfront.ir.autodiff.rules import SCALAR_RULES, STEPS, Differential, FinalBuilder, lazily
+from jitfront.ir.autodiff.rules import (
+    COMPLEX_RULES,
+    SCALAR_RULES,
+    STEPS,
+    FinalBuilder,
+    operand_cotangent,
+    result_tangent,
+)
 from jitfront.ir.builder import constant
-from jitfront.ir.graph import Region
-from jitfront.ir.ops import ELEMENTWISE, STRICT
-from jitfront.ir.types import F64
+from jitfront.ir.graph import Region, Value
+from jitfront.ir.ops import ELEMENTWISE, STRICT, Complex, Elementwise
+from jitfront.ir.types import C128, F64
 
 pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")  # the cases share inner functions
 
@@ -25,16 +32,39 @@ def test_every_float_operation_is_accounted_for():
     assert {STRICT.get(name, name) for name in on_floats} - {*SCALAR_RULES, *STEPS} == {"nextafter"}
 
 
-@pytest.mark.parametrize("name", sorted(set(UFUNCS) - STEPS))
-def test_a_rule_takes_tangents_too(name):
-    ufunc, b = getattr(np, name), FinalBuilder(Region())
-    point, tangent = np.array([0.7 + SHIFTS.get(name, 0), 0.3])[: ufunc.nin], np.array([0.9, -0.4])[: ufunc.nin]
-    values = [lazily(lambda x=x: constant(x, F64)) for x in (*point, ufunc(*point))]
-    terms = [
-        SCALAR_RULES[name](Differential(lambda *_, t=t: constant(t, F64)), *values)[k] for k, t in enumerate(tangent)
-    ]
-    expected = (ufunc(*(point + 1e-6 * tangent)) - ufunc(*(point - 1e-6 * tangent))) / 2e-6
-    assert sum(term.build(b, F64).value for term in terms if term) == pytest.approx(expected, abs=1e-7)
+def assert_both_directions(function, op, point, tangents):
+    """The tangent is that of central differences, and the cotangents are by the transpose of the same map."""
+
+    def typed(x):
+        return constant(x, C128 if np.iscomplexobj(x) else F64)
+
+    def moved(step):
+        return function(*(x + step * t for x, t in zip(point, tangents)))
+
+    b, operands = FinalBuilder(Region()), [Value(typed(x).type) for x in point]
+    op = op(*operands).giving(typed(moved(0)).type)
+    primal = dict(zip((*operands, op.result), map(typed, (*point, moved(0))))).get
+    tangent = result_tangent(b, op, dict(zip(operands, map(typed, tangents))).get, lambda _: False, primal).value
+    assert tangent == pytest.approx((moved(1e-6) - moved(-1e-6)) / 2e-6, abs=1e-7)
+    seed = 0.6 - 1.1j if np.iscomplexobj(moved(0)) else 0.6
+    cotangents = [operand_cotangent(b, op, place, typed(seed), False, primal) for place in range(len(point))]
+    assert np.vdot([x.value if x else 0 for x in cotangents], tangents).real == pytest.approx(
+        np.vdot(seed, tangent).real
+    )
+
+
+@pytest.mark.parametrize("name", sorted({*UFUNCS, *COMPLEX_RULES} - STEPS - {"complex", "square"} | {"sign"}))
+def test_a_rule_serves_both_directions(name):
+    rule, function = ELEMENTWISE[name], getattr(np, name)
+    point, tangents = np.array([[0.7 + SHIFTS.get(name, 0), 0.3], [0.9, -0.4]])[:, : rule.arity]
+    if "f" in rule.kinds and name not in STEPS:
+        assert_both_directions(function, lambda *x: Elementwise(name, x), point, tangents)
+    if "c" in rule.kinds:
+        assert_both_directions(function, lambda *x: Elementwise(name, x), point + 0.4j, tangents - 0.7j)
+
+
+def test_a_complex_number_from_its_parts_in_both_directions():
+    assert_both_directions(complex, Complex, [0.7, 0.3], [0.9, -0.4])
 
 
 @pytest.mark.parametrize("name", [*UFUNCS, "logaddexp", "reciprocal"])
