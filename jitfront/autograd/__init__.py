@@ -1,12 +1,23 @@
 """Gradients: of plain NumPy functions, and of tensors with PyTorch's names and rules."""
 
 from jitfront.autograd.function import Function
-from jitfront.autograd.functional import grad, value_and_grad, vjp
+from jitfront.autograd.functional import grad, jvp, value_and_grad, vjp
 from jitfront.autograd.mode import no_grad
 from jitfront.autograd.sparse import SparseGrad
 from jitfront.autograd.tensor import Parameter, Tensor, zero_grad
 from jitfront.helpers import EXTENSIONS as _EXTENSIONS
 
-__all__ = ["Function", "Parameter", "SparseGrad", "Tensor", "grad", "no_grad", "value_and_grad", "vjp", "zero_grad"]
+__all__ = [
+    "Function",
+    "Parameter",
+    "SparseGrad",
+    "Tensor",
+    "grad",
+    "jvp",
+    "no_grad",
+    "value_and_grad",
+    "vjp",
+    "zero_grad",
+]
 
-_EXTENSIONS.extend(f"{__name__}.compiled.{module}" for module in ("trees", "functional", "recording"))
+_EXTENSIONS.extend(f"{__name__}.compiled.{module}" for module in ("trees", "functional", "forward", "recording"))

@@ -1,4 +1,4 @@
-"""`grad`, `value_and_grad` and `vjp`. Each compiles a small wrapper around one call, which `compiled` expands."""
+"""`grad`, `value_and_grad`, `vjp` and `jvp`. Each compiles a wrapper around one call, which `compiled` expands."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jitfront.autograd.trees import leaves, leaves_like, map_leaves
-from jitfront.diagnostics.reasons import Reason
+from jitfront.diagnostics.reasons import BY_CODE, Reason
 from jitfront.dispatch.internal import jit_wrapper, settings_of
 from jitfront.dispatch.jitted import Jitted
 from jitfront.errors import GradientError
@@ -63,6 +63,24 @@ def vjp(fn: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[
     return result, pullback
 
 
+def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`fn(*primals)`, and its derivative in the direction of the `tangents`, by forward mode."""
+    function = _inlinable(fn)
+
+    def tangent(*args: Any) -> Any:
+        return push_forward(function, args[0], args[1])
+
+    try:
+        pair: tuple[Any, Any] = compiled(tangent, fn)(primals, tangents)
+    except GradientError as error:
+        if error.file != __file__ or error.code not in (Reason.PRIMAL.code, Reason.TANGENT.code):
+            raise
+        caller = sys._getframe(1)  # the fault is in this call, of which the wrapper knows nothing
+        why = BY_CODE[error.code](error.reason)
+        raise GradientError(why, caller.f_code.co_filename, caller.f_lineno) from None
+    return pair
+
+
 def differentiating(fn: Any, argnums: Any, has_aux: bool, with_value: bool) -> Any:
     """The wrapper that is compiled for `grad` and `value_and_grad`."""
 
@@ -85,6 +103,11 @@ def differentiate(fn: Any, argnums: Any, has_aux: bool, with_value: bool, args: 
 
 def run_forward(fn: Any, args: Any) -> Any:
     """In compiled code: the result, its `Backward`, and the residuals that that needs."""
+    raise _not_compiled(fn)
+
+
+def push_forward(fn: Any, primals: Any, tangents: Any) -> Any:
+    """In compiled code: what `jvp` gives."""
     raise _not_compiled(fn)
 
 

@@ -165,6 +165,8 @@ class Reason(enum.Enum):
         "a gradient needs a result that is {}, not {}",
         "return one float, such as a sum, or with has_aux (value, aux); vjp takes any result",
     )
+    PRIMAL = "{}", "pass float32 or float64 values as primals, and anything else by a closure"
+    TANGENT = "{}", "give jvp two tuples, and each tangent the nesting, shape and dtype of its primal"
     GRADIENT_NOT_COMPILED = "a gradient needs compiled code, and this call has none", "explain() says why"
     BACKWARD = (
         "cannot compile backward() of a tensor, which walks its record in Python",

@@ -160,11 +160,11 @@ class Outputs:
             if found is not None:
                 self.places.append(place)
                 self.values.append(found)
-            elif any(map(_may_hold_floats, ctx.reachable([leaf]))):
+            elif any(map(may_hold_floats, ctx.reachable([leaf]))):
                 raise Unsupported(Reason.NESTED(leaf, "a result"))
 
 
-def _may_hold_floats(value: Abstract) -> bool:
+def may_hold_floats(value: Abstract) -> bool:
     if isinstance(value, Array | Scalar):
         return type_of(value).kind in "fc"
     return isinstance(value, NativeList | NativeRecord | Object | External)

@@ -32,6 +32,10 @@ from jitfront.specialise.values import (
 _DEEPEST = 32
 
 _Rebuild = Callable[[Iterator[Abstract]], Abstract]
+_Entries = Iterable[tuple[Abstract, Abstract]]
+
+Path = tuple[Abstract, ...]
+"""The indices, keys and names of fields that lead to a leaf."""
 
 
 class AbstractTree:
@@ -40,7 +44,8 @@ class AbstractTree:
     def __init__(self, ctx: Context, value: Abstract) -> None:
         self.ctx = ctx
         self.leaves: list[Abstract] = []
-        self._build = self._visit(value, 0)
+        self.paths: list[Path] = []
+        self._build = self._visit(value, ())
 
     def rebuild(self, leaves: Iterable[Abstract], number: int) -> Abstract:
         """Each container gets its own allocation site. `number` tells apart the trees that one instruction builds."""
@@ -51,16 +56,17 @@ class AbstractTree:
         finally:
             self.ctx.iterations = outer
 
-    def _visit(self, value: Abstract, depth: int) -> _Rebuild:
+    def _visit(self, value: Abstract, path: Path) -> _Rebuild:
         if value == NONE:
             return lambda _: NONE
-        if depth > _DEEPEST:
+        if len(path) > _DEEPEST:
             raise Unsupported(Reason.TOO_DEEP(f"containers (more than {_DEEPEST})"))
         if (opened := self._open(value)) is None:
             self.leaves.append(value)
+            self.paths.append(path)
             return next
         items, make = opened
-        builders = [self._visit(item, depth + 1) for item in items]
+        builders = [self._visit(item, (*path, key)) for key, item in items]
 
         def build(leaves: Iterator[Abstract]) -> Abstract:
             built = [each(leaves) for each in builders]
@@ -69,17 +75,17 @@ class AbstractTree:
 
         return build
 
-    def _open(self, value: Abstract) -> tuple[Sequence[Abstract], Callable[[list[Abstract]], Abstract]] | None:
+    def _open(self, value: Abstract) -> tuple[_Entries, Callable[[list[Abstract]], Abstract]] | None:
         ctx, cls = self.ctx, class_of(value)
         if isinstance(value, Virtual) and tuple_items(value) is not None:
-            return value.items, lambda items: Virtual(value.maker, tuple(items))
+            return _numbered(value.items), lambda items: Virtual(value.maker, tuple(items))
         if cls in (list, tuple):
             items = fixed_items(ctx, value, "a sequence of arrays")
-            return items, make_tuple if cls is tuple else lambda items: containers.new_list(ctx, items)
+            return _numbered(items), make_tuple if cls is tuple else lambda items: containers.new_list(ctx, items)
         if cls is dict:
             keys = tables.keys(ctx, value)
             entries = [tables.entry(ctx, value, key, lambda: NONE) for key in keys]
-            return entries, lambda items: tables.new_dict(ctx, list(zip(keys, items)))
+            return zip(keys, entries), lambda items: tables.new_dict(ctx, list(zip(keys, items)))
         if cls is None or not dataclasses.is_dataclass(cls) or not isinstance(value, External | VirtualContainer):
             return None
         names = [Const(field.name) for field in dataclasses.fields(cls)]
@@ -90,7 +96,11 @@ class AbstractTree:
                 raise Unsupported(Reason.SEEN_BY_PYTHON(f"an instance of {cls.__name__}"))
             return ctx.allocate(cls, Virtual(build_instance, maker), ctx.site)
 
-        return [ctx.call(Const(getattr), value, name) for name in names], make_record
+        return [(name, ctx.call(Const(getattr), value, name)) for name in names], make_record
+
+
+def _numbered(items: Sequence[Abstract]) -> _Entries:
+    return ((Const(place), item) for place, item in enumerate(items))
 
 
 def is_numeric(value: Abstract) -> bool:
