@@ -11,7 +11,7 @@ from jitfront.ir.autodiff.activity import Activity, NoDerivative
 from jitfront.ir.autodiff.adjoints import Adjoints, adjoint_type
 from jitfront.ir.autodiff.equal_arms import merge_equal_arms
 from jitfront.ir.autodiff.kernels import KernelReverser
-from jitfront.ir.autodiff.matrices import MATRIX_RULES, Matrix
+from jitfront.ir.autodiff.matrices import GufuncDerivative
 from jitfront.ir.autodiff.primal import Primal, free_values
 from jitfront.ir.autodiff.rules import FinalBuilder, operand_cotangent
 from jitfront.ir.autodiff.shadow_memory import ShadowMemory
@@ -246,19 +246,15 @@ class Reversal:
 
     def _gufunc(self, op: ops.Gufunc, cotangent: Value, stale: Value | None) -> None:
         b, tape, active = self.b, self.tape, [place for place, x in enumerate(op.inputs) if x in self.activity]
-        if active and ((type := op.inputs[0].array_type.element).kind == "c" or op.ufunc not in MATRIX_RULES):
-            raise NoDerivative(Reason.NO_DERIVATIVE(f"{op.ufunc.partition(':')[2]} of {type.dtype}"), op)
 
-        def saved(array: Value) -> Matrix:
-            return Matrix(b, lambda: b.sized(tape.contents(array, op), tape.shape(array)))
+        def saved(array: Value) -> Value:
+            return b.sized(tape.contents(array, op), tape.shape(array))
 
-        arrays = Matrix(b, lambda: cotangent), *map(saved, (*op.inputs, op.array))
-        parts = MATRIX_RULES[op.ufunc](*arrays) if active else ()
-        found = [(op.inputs[place], parts[place].value) for place in active]
+        parts = GufuncDerivative(b, op, tape.shape, saved).cotangents(cotangent, active) if active else []
         if stale is not None:
             b.clear(stale)
-        for array, part in found:
-            self._adjoints.add(array, part, owned=not part.made_by(ops.View))
+        for place, part in zip(active, parts):
+            self._adjoints.add(op.inputs[place], part, owned=True)
 
     def _list(self, op: Op) -> None:
         for number, cell in self._shadows.cells.get(op, ()):
