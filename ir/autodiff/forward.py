@@ -12,6 +12,7 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative
 from jitfront.ir.autodiff.companions import Companions, holds_floats
+from jitfront.ir.autodiff.matrices import GufuncDerivative
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.rules import FinalBuilder
 from jitfront.ir.autodiff.squares import cancel_roots
@@ -114,9 +115,11 @@ class Linearisation(Companions):
         return not op.array.array_type.c_contiguous and self.primal.family(op.array) in self._strided
 
     def _gufunc(self, op: ops.Gufunc) -> None:
-        if any(map(self._needs, op.inputs)):
-            raise NoDerivative(Reason.NO_DERIVATIVE(op.ufunc.partition(":")[2]), op)
-        self.b.clear(self._companion(op.array))
+        b, tangents = self.b, [self._tangent(x) for x in op.inputs]
+        if not any(tangents):
+            return b.clear(self._companion(op.array))
+        found = GufuncDerivative(b, op, b.shape, lambda array: array).tangent(tangents)
+        b.fill(self._companion(op.array), lambda at: b.load(found, at))
 
     def _list(self, op: ops.ListOp) -> None:
         copy = self._mirrored(op)
