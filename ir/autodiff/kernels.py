@@ -15,7 +15,7 @@ from jitfront.ir.arrays import ArrayBuilder, Link, straight
 from jitfront.ir.autodiff.adjoints import Adjoints, IndexMap
 from jitfront.ir.autodiff.cofactors import other_factors
 from jitfront.ir.autodiff.elements import Element
-from jitfront.ir.autodiff.rules import conjugated, operand_cotangent, scaled
+from jitfront.ir.autodiff.rules import conjugated, if_attained, operand_cotangent, scaled
 from jitfront.ir.autodiff.surrogates import differentiated_operands
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Op, Value
@@ -124,13 +124,12 @@ class KernelReverser:
                 return lambda _: value
             return self._reader(b.map(self._extents(outer), lambda at: compute(self._element(outer, at))), outer)
 
-        def if_attained(element: Element, value: Value) -> Value:
-            x = element.value(op.yielded)
-            return b.select(b.any(b.equal(x, result(element)), b.apply("isnan", x)), value, constant(0, type))
+        def share(element: Element, value: Value) -> Value:
+            return if_attained(b, element.value(op.yielded), result(element), value)
 
         result, sizes, one = once_per_result(lambda e: e.value(op.result)), self._extents(inner), constant(1, type)
-        ties = once_per_result(lambda e: b.reduce("add", sizes, lambda at: if_attained(e.at(inner, at), one)))
-        return lambda e: if_attained(e, scaled(b, cotangent(e), ties(e), "divide"))
+        ties = once_per_result(lambda e: b.reduce("add", sizes, lambda at: share(e.at(inner, at), one)))
+        return lambda e: share(e, scaled(b, cotangent(e), ties(e), "divide"))
 
     def _region(self, owner: ops.Kernel, seed: Seed, stale: Value | None = None) -> None:
         b, adjoints, indices = self.b, self.adjoints, self.around[owner] + owner.body.arguments

@@ -70,7 +70,14 @@ class Differential(Term):
         def build(b: Builder, type: ScalarType) -> Value:
             return scaled(b, self.build(b, type), _built(other, b, type), name, self.is_steep)
 
-        return Differential(build, self.is_steep)
+        return self.__class__(build, self.is_steep)
+
+
+class _Tangent(Differential):
+    """It is divided by way of the reciprocal, which all directions of a Jacobian can share."""
+
+    def __truediv__(self, other: Term | float) -> Term:
+        return self * call("divide", 1, other)
 
 
 def scaled(b: Builder, d: Value, factor: Value, name: ops.Function = "multiply", is_steep: bool = True) -> Value:
@@ -85,6 +92,11 @@ def scaled(b: Builder, d: Value, factor: Value, name: ops.Function = "multiply",
     if not isinstance(b, FinalBuilder):  # a second derivative flows through a product that is zero
         masked = b.all(masked, b.apply("isnan", product))
     return b.select(masked, zero, product)
+
+
+def if_attained(b: Builder, x: Value, extreme: Value, value: Value) -> Value:
+    """`value` if `x` attains a maximum or minimum, else zero. All that do so share the derivative equally."""
+    return b.select(b.any(b.equal(x, extreme), b.apply("isnan", x)), value, constant(0, value.scalar_type))
 
 
 def lazily(make: Callable[[], Value]) -> Term:
@@ -305,7 +317,8 @@ def _through(
         slopes = COMPLEX_RULES[name](*terms)[place]
         return _by_parts(b, {at[::-1] if is_reverse else at: x for at, x in slopes.items()}, d, is_steep, target)
     transposed = functools.partial(conjugated, b) if is_reverse else lambda x: x
-    term = SCALAR_RULES[name](Differential(lambda *_: transposed(d), is_steep), *terms)[place]
+    differential = (Differential if is_reverse else _Tangent)(lambda *_: transposed(d), is_steep)
+    term = SCALAR_RULES[name](differential, *terms)[place]
     return None if term is None else b.cast(transposed(term.build(b, op.result.scalar_type)), target)
 
 

@@ -10,7 +10,7 @@ from jitfront.ir.arrays import ArrayBuilder, Body
 from jitfront.ir.autodiff.activity import Activity
 from jitfront.ir.autodiff.cofactors import other_factors
 from jitfront.ir.autodiff.elements import Element
-from jitfront.ir.autodiff.rules import result_tangent, scaled
+from jitfront.ir.autodiff.rules import if_attained, result_tangent, scaled
 from jitfront.ir.autodiff.surrogates import has_surrogate
 from jitfront.ir.builder import Builder, constant, known
 from jitfront.ir.graph import Op, Value
@@ -112,8 +112,3 @@ class KernelTangent:
         extreme = element.value(op.result)
         ties = summed(lambda e: if_attained(b, e.value(op.yielded), extreme, constant(1, type)))
         return scaled(b, summed(lambda e: if_attained(b, e.value(op.yielded), extreme, tangent(e))), ties, "divide")
-
-
-def if_attained(b: Builder, x: Value, extreme: Value, value: Value) -> Value:
-    """`value` if `x` attains a maximum or minimum, else zero. All that do so share the derivative equally."""
-    return b.select(b.any(b.equal(x, extreme), b.apply("isnan", x)), value, constant(0, value.scalar_type))
