@@ -2,7 +2,8 @@
 
 python benchmarks/training.py [SIZE ...]
 
-Each contender's compile time is that of its first three steps in a new process with nothing cached, less three settled steps.
+Compile time is what the first three steps lose in a new process with nothing cached,
+and then the wait for optimised code.
 """
 
 import json
@@ -14,7 +15,7 @@ import tempfile
 import time
 import types
 
-from timing import best_times  # isort: skip
+from timing import best_times, settle  # isort: skip
 
 import numpy as np
 
@@ -132,6 +133,7 @@ def measure(name, size):
     run = CONTENDERS[name](*problem(size))
     start = time.perf_counter()
     losses = [run() for _ in range(3)]
+    settle()
     first = time.perf_counter() - start
     settled = best_times({"step": run}, rounds=10)["step"]
     return {"losses": losses, "compile": first - 3 * settled, "step": settled}

@@ -25,6 +25,7 @@ from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, E
 from jitfront.specialise.decisions import Decisions, Layout, Verdict
 from jitfront.specialise.makers import caught_error, frozen
 from jitfront.specialise.policy import History, Policy
+from jitfront.specialise.sources import Source
 from jitfront.specialise.state import USED_UP, Activation, Heap, PendingJump, Position, Registers, State, overriding
 from jitfront.specialise.stores import Accesses, Assumptions
 from jitfront.specialise.values import (
@@ -34,6 +35,7 @@ from jitfront.specialise.values import (
     NativeRecord,
     Scalar,
     Site,
+    Text,
     Virtual,
     VirtualContainer,
     concrete,
@@ -344,7 +346,8 @@ class Context:
         """The value itself, which is needed now. Unrolls loops and pins ints if that makes it known."""
         if is_data(value):
             return concrete(value)
-        pending = [part.value for part in parts(value) if isinstance(part, Scalar)]
+        pending = [part.value for part in parts(value) if isinstance(part, Scalar | Text)]
+        is_text = any(isinstance(part, Text) for part in parts(value))
         causes, seen = set(), set()
         while pending:
             if (needed := pending.pop()) in seen or isinstance(needed, Constant):
@@ -357,6 +360,8 @@ class Context:
             else:
                 causes.clear()
                 break
+        if is_text and any(isinstance(cause, Source) for cause in causes):
+            causes.clear()  # text from an int that changes is data, and would be compiled for each value
         self.fix(causes, Reason.NOT_CONSTANT(what, value))
 
     def fix(self, causes: set[Hashable], otherwise: Diagnostic) -> NoReturn:

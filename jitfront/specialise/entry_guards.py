@@ -77,7 +77,7 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
         return Const(record.dtype)
     if (cls in (bool, Constexpr) or is_constant(example)) and not _is_run_time_text(ctx, example, source):
         entry.guard(entry.is_same(found, example), pin(ctx, example, source))
-        if cls is str and argument_of(source):
+        if cls is str and _may_be_data(source):
             ctx.origins[reference(example)] = source  # see `texts.work_on`
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
     entry.provenance.pin(cls, TypeOf(source))
@@ -91,7 +91,7 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
         return cast(Abstract, meaning.function(ctx, External(found, example, source)))
     if len(source.chain()) < MAX_NESTING and len(entry.values) < MAX_ENTRY_VALUES:
         if (cls is tuple or is_namedtuple(cls)) and _has_fixed_length(ctx, example, source):
-            return _observe_tuple(ctx, found, example, source)
+            return observe_tuple(ctx, found, example, source)
         if cls in (slice, range):
             return Virtual(cls, _observe_attributes(ctx, found, example, source, "start", "stop", "step"), found)
         if cls is MethodType:
@@ -111,7 +111,12 @@ def _is_run_time_text(ctx: Context, example: Any, source: Source) -> bool:
     if ctx.policy.generalise and ctx.history.times_changed(source, example) > _PATIENCE:
         return True
     is_data = type(example) is bytes or len(example) > _MAX_NAME or source in ctx.decisions.varying
-    return is_data and argument_of(source) is not None and _may_leave_open(ctx, source)
+    return is_data and _may_be_data(source) and _may_leave_open(ctx, source)
+
+
+def _may_be_data(source: Source) -> bool:
+    """The keys of a dict that is small enough to have them guarded are names, however long they are."""
+    return argument_of(source) is not None and not any(type(part) is Keys for part in source.chain())
 
 
 def _may_leave_open(ctx: Context, source: Source) -> bool:
@@ -245,7 +250,7 @@ def _holds_too_many(example: tuple[Any, ...]) -> bool:
     return left < 0
 
 
-def _observe_tuple(ctx: Context, found: Value, example: tuple[Any, ...], source: Source) -> Virtual:
+def observe_tuple(ctx: Context, found: Value, example: tuple[Any, ...], source: Source) -> Virtual:
     entry, cls, count = ctx.entry, type(example), len(example)
     entry.guard(entry.equal(entry.length_of(found), count), EntryGuard(Expects.INT, LengthOf(source), count))
     items = (observe(ctx, entry.fetch("index", found, as_value(k)), x, Item(source, k)) for k, x in enumerate(example))

@@ -22,7 +22,7 @@ from jitfront.specialise.assumptions import any_changed, expect_no_store
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import either
-from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.entry_guards import observe, observe_tuple
 from jitfront.specialise.examples import has_finaliser, template_of
 from jitfront.specialise.externals import ABSENT
 from jitfront.specialise.guards import EntryGuard, Expects
@@ -285,8 +285,8 @@ def has_entry(ctx: Context, table: External, key: Abstract) -> Value:
     return ctx.b.emit(ops.Unbox(found, python=True, writeable=True), BOOL).result
 
 
-def has_known_keys(ctx: Context, table: External) -> bool:
-    return class_of(table) not in SETS and len(table.example) <= SAMPLE and externals.keeps_length(ctx, table)
+def has_known_keys(ctx: Context, table: External, most: int = SAMPLE) -> bool:
+    return class_of(table) not in SETS and len(table.example) <= most and externals.keeps_length(ctx, table)
 
 
 def keys(ctx: Context, table: External) -> tuple[Abstract, ...]:
@@ -297,7 +297,8 @@ def keys(ctx: Context, table: External) -> tuple[Abstract, ...]:
     guards = ctx.entry
     if (found := guards.recall(memo := ("keys", table.value))) is None:
         found = guards.emit(ops.Box.of_call(reference(tuple), table.value), OBJECT).result
-        guards.observed[guards.remember(memo, found)] = observe(ctx, found, tuple(table.example), Keys(table.source))
+        look = observe if len(table.example) <= SAMPLE else observe_tuple
+        guards.observed[guards.remember(memo, found)] = look(ctx, found, tuple(table.example), Keys(table.source))
     if (items := tuple_items(guards.observed[found])) is None:
         raise Unsupported(Reason.DICT_KEYS("change from call to call"))
     return items

@@ -158,11 +158,12 @@ def has_known_keys(ctx: Context, table: Abstract) -> bool:
 
 
 def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
+    """For a caller that needs them, it also gives those of a dict too large to count as having known keys."""
     if isinstance(table, VirtualContainer):
         return ctx.content(table).items[::2]
     if isinstance(table, NativeRecord):
         return tuple(map(Const, _names(table)))
-    if not isinstance(table, External) or not has_known_keys(ctx, table):
+    if not isinstance(table, External) or not real_tables.has_known_keys(ctx, table, MAX_ITEMS):
         raise Unsupported(Reason.DICT_KEYS("are not known when compiling"))
     return real_tables.keys(ctx, table)
 

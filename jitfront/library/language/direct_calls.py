@@ -15,6 +15,7 @@ from jitfront.ir.builder import FALSE, Operand, as_values, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.text_functions import BUILTINS, UPDATES
 from jitfront.ir.types import I64, PYTHON_TYPES
+from jitfront.library.language.objects import about_to_raise
 from jitfront.specialise import containers, external_writes, stores
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context, has_python
@@ -57,6 +58,11 @@ def methods(names: str, *classes: Any) -> list[Any]:
 
 def has_objects(ctx: Context) -> bool:
     return has_python(ctx) and ctx.b.kernel is None
+
+
+def is_message(ctx: Context) -> bool:
+    """Whether text is only built where Python comes to need it, so that nothing in it may change before then."""
+    return about_to_raise(ctx) or not has_objects(ctx)
 
 
 def require_objects(ctx: Context) -> None:

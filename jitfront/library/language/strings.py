@@ -19,7 +19,6 @@ from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import integer
 from jitfront.library.language import direct_calls as direct
 from jitfront.library.language.direct_calls import builtin
-from jitfront.library.language.objects import about_to_raise
 from jitfront.library.primitives import require_class
 from jitfront.specialise import literals, texts
 from jitfront.specialise.aborts import Unsupported
@@ -273,7 +272,7 @@ def _replace_variable(ctx: Context, old: Abstract, new: Abstract) -> None:
 def operate(ctx: Context, operation: Const, in_place: Const, a: Abstract, b: Abstract, /) -> Abstract:
     """The operands are choices only among texts of one class."""
     name, (left, right) = operation.value, (class_of(options_of(x)[0]) for x in (a, b))
-    if left is str and (name == "mod" or (name == "add" and right is str and about_to_raise(ctx))):
+    if left is str and (name == "mod" or (name == "add" and right is str and direct.is_message(ctx))):
         return ctx.call(Const(getattr(str, f"__{name}__")), a, b)
     if left is right and left in (str, bytes) and name in _COMPARISONS:
         return python_number(_compare(ctx, name, a, b))

@@ -48,27 +48,28 @@ _OF_INTS = re.compile(r"(0\d{1,4})?([bodxX]?)")
 _BASES = {"b": 2, "o": 8, "d": 10, "": 10, "x": 16, "X": 16}
 
 
-def _is_message(ctx: Context) -> bool:
-    """Whether the text is only built where Python comes to need it, so that nothing in it may change before then."""
-    return about_to_raise(ctx) or not direct.has_objects(ctx)
-
-
 def _text(function: Any, ctx: Context, /, *arguments: Abstract) -> Abstract:
     if function is protocol.join_strings and all(map(is_data, arguments)):
         return Const(function(*map(concrete, arguments)))
-    if not _is_message(ctx):
+    if not direct.is_message(ctx):
         if function is protocol.join_strings:
             return _concatenated(ctx, arguments)
         return split(ctx, arguments[:1], lambda first: _converted(ctx, function, *first, *arguments[1:]))
     if not about_to_raise(ctx):
-        for argument in arguments:
-            if not (is_data(argument) or as_scalar(argument) or class_of(argument) is str):
-                raise Unsupported(Reason.OPERAND(argument))
+        _require_immutable(arguments)
         if not all(map(is_data, arguments[1:])) and function is not protocol.join_strings:
             raise Unsupported(Reason.TEXT("a format that is not known when compiling"))
     if function is not protocol.join_strings:
         _try_out(ctx, function, arguments)
     return Virtual(function, arguments)
+
+
+def _require_immutable(arguments: tuple[Abstract, ...]) -> None:
+    for argument in arguments:
+        if (items := tuple_items(argument)) is not None:
+            _require_immutable(items)
+        elif not (is_data(argument) or as_scalar(argument) or class_of(argument) is str):
+            raise Unsupported(Reason.OPERAND(argument))
 
 
 def _concatenated(ctx: Context, pieces: tuple[Abstract, ...]) -> Abstract:
@@ -125,8 +126,12 @@ for _function in (format, str, repr, ascii, protocol.join_strings):
 
 def _message(function: Any, ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
     """Text from `%`, `+` or `format`."""
-    if keywords or not about_to_raise(ctx):
+    if keywords or not direct.is_message(ctx):
         return Text(direct.call(ctx, function, *arguments, **keywords))
+    if not about_to_raise(ctx):
+        _require_immutable(arguments)
+        if function is not str.__add__ and not is_data(arguments[0]):
+            raise Unsupported(Reason.TEXT("a format that is not known when compiling"))
     if is_data(arguments[0]) and (examples := _example(make_tuple(arguments))):
         try:
             function(*concrete(examples))
