@@ -281,11 +281,14 @@ class Context:
 
     def spend(self, work: float) -> None:
         """A unit takes about 25 µs. The count depends on nothing but the program, so neither do results."""
-        self.work += work + _WORK_PER_APPEND * (self.b.appended + self.entry.appended)
+        work += _WORK_PER_APPEND * (self.b.appended + self.entry.appended)
         self.b.appended = self.entry.appended = 0
+        if self.transforms:  # giving up would save nothing, since a derivative is compiled in any case
+            return
+        self.work += work
         if (budget := self.policy.budget) is None or self.work <= budget * _SHARE_UNOBSERVED:
             return
-        if self.policy.may_observe and not self.transforms and self._seems_to_need_profile(budget):
+        if self.policy.may_observe and not self.must_be_native and self._seems_to_need_profile(budget):
             raise NeedsProfile
         if self.work > budget:
             raise GiveUp(Reason.OVER_BUDGET())

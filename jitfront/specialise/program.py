@@ -121,7 +121,7 @@ def _until_no_restart(
                 _run_in_full_if_needed(ctx, bound)
             anticipation.require_steady_types(ctx)
             assessment = _assess(ctx, body)
-            if assessment.runs == "native":
+            if assessment.runs == "native" and not ctx.must_be_native:
                 _require_room(ctx, _work_after_specialising(ctx, body))
             is_finished = True
         except Restart:

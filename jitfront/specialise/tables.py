@@ -94,6 +94,8 @@ def _entries(ctx: Context, table: VirtualContainer, key: Abstract, *value: Abstr
     """Its content, to read at `key` or to store a value there. Unless that is constant, it cannot stay virtual."""
     items = ctx.content(table).items
     if not is_data(key) or len(items) > 2 * MAX_ITEMS:
+        if ctx.must_be_native and ctx.short_loop in ctx.decisions.too_large:
+            ctx.decisions.take_back(ctx.short_loop)  # a native dict takes restarts, which each differentiate again
         try_constant(ctx, key)
         if len(items) > 2 * _MAX_NATIVE_DISPLAY or not has_python(ctx):
             ctx.escape([table])
