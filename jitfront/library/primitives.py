@@ -20,7 +20,7 @@ from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import BOOL, F64, MAX_SIZE
-from jitfront.library.arrays.elementwise import GRADIENT
+from jitfront.library.arrays.elementwise import may_be_differentiated
 from jitfront.library.arrays.numpy_warnings import warn
 from jitfront.library.arrays.operands import (
     as_array,
@@ -124,8 +124,8 @@ def statically_known(ctx: Context, condition: Abstract) -> Abstract:
 
 @intrinsic
 def under_gradient(ctx: Context) -> Abstract:
-    """Whether a gradient will be taken of this code, which must then keep its floats out of C functions."""
-    return Const(GRADIENT in ctx.transforms)
+    """Whether a gradient may be taken of this code, which must then keep its floats out of C functions."""
+    return Const(may_be_differentiated(ctx))
 
 
 @intrinsic

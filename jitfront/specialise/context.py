@@ -469,3 +469,8 @@ class Context:
 def has_python(ctx: Context) -> bool:
     """Not so in a saved graph, an ahead-of-time build or transformed code, where a side exit is an error."""
     return not ctx.policy.standalone and not ctx.transforms
+
+
+def is_final(ctx: Context) -> bool:
+    """Whether no transform will take the code that is being built. One may take a saved graph once it is loaded."""
+    return not ctx.policy.standalone and not ctx.transforms

@@ -15,6 +15,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.types import I64, U8, U16, U32, U64
 from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.context import Context
 
 ScalarRule = Callable[..., Value]
 
@@ -34,6 +35,11 @@ _MAX_MULTIPLIED_POWER = 4  # x**n by multiplying stays within 4 ULP
 
 with np.errstate(all="ignore"):
     _RECIPROCAL_OF_ZERO = np.reciprocal(np.zeros(1, complex))[0]  # versions differ on whether it is 1 / 0j
+
+
+def may_be_differentiated(ctx: Context) -> bool:
+    """So may a saved graph, once it is loaded."""
+    return GRADIENT in ctx.transforms or ctx.policy.standalone
 
 
 def like(x: Value, number: float) -> Value:

@@ -17,13 +17,13 @@ from jitfront.library.arrays import operands
 from jitfront.library.arrays.elementwise import (
     CLIP,
     COMPARISONS,
-    GRADIENT,
     LOGICAL,
     RULES,
     ScalarRule,
     array_power,
     clip,
     differentiable,
+    may_be_differentiated,
 )
 from jitfront.library.arrays.numpy_warnings import warn
 from jitfront.library.arrays.operands import (
@@ -151,7 +151,7 @@ def apply_ufunc(
         exit_unless(ctx, ctx.b.invert(_holds_anywhere(ctx, "equal", inputs[0], types[0])), Reason.WARNING)
     if types[0] is F16:
         compute = _in_float32(ufunc, compute)
-    if GRADIENT in ctx.transforms:
+    if may_be_differentiated(ctx):
         compute = differentiable(ufunc, compute)
     return elementwise(ctx, inputs, types, functools.partial(compute, ctx.b), out, where)
 
