@@ -16,14 +16,14 @@ from jitfront.signature import Spec, Symbol
 
 # These load at their first use, to keep `import jitfront` quick.
 _LATE_NAMES = {
-    **dict.fromkeys(("grad", "jvp", "value_and_grad", "vjp"), "autograd"),
+    **dict.fromkeys(("grad", "jvp", "stop_gradient", "value_and_grad", "vjp"), "autograd"),
     **dict.fromkeys(("load_ir", "save_ir"), "export.saved"),
     "low_level_callable": "callbacks",
 }
 _LATE_MODULES = ("amp", "aot", "autograd")
 
 if TYPE_CHECKING:
-    from jitfront.autograd import grad, jvp, value_and_grad, vjp
+    from jitfront.autograd import grad, jvp, stop_gradient, value_and_grad, vjp
     from jitfront.callbacks import low_level_callable
     from jitfront.export.saved import load_ir, save_ir
 else:
@@ -56,6 +56,7 @@ __all__ = [
     "overload",
     "register_adapter",
     "save_ir",
+    "stop_gradient",
     "value_and_grad",
     "vjp",
 ]

@@ -16,6 +16,7 @@ from jitfront.ir.autodiff.matrices import GufuncDerivative
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.rules import FinalBuilder
 from jitfront.ir.autodiff.squares import cancel_roots
+from jitfront.ir.autodiff.stops import share_memory
 from jitfront.ir.autodiff.tangent_kernels import KernelTangent, scalar_tangent
 from jitfront.ir.builder import placeholder
 from jitfront.ir.graph import Constant, Op, Region, Value
@@ -32,6 +33,7 @@ class Linearisation(Companions):
     def __init__(
         self, region: Region, inputs: Sequence[Value], outputs: Sequence[Value], seeds: Sequence[Value], is_final: bool
     ):
+        share_memory(region, inputs, outputs)
         if not is_final:
             cancel_roots(region, Primal(region, inputs, outputs))
         super().__init__(Activity(Primal(region, inputs, outputs), inputs, outputs))

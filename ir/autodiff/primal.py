@@ -73,6 +73,11 @@ class Primal:
     def is_used(self, variable: Value) -> bool:
         return variable in self._uses
 
+    def is_used_after(self, array: Value, op: Op, other_than: Value | None = None) -> bool:
+        """Whether a variable that may share its memory is still in use after the statement."""
+        live = (x for x in self._uses if x is not other_than and self._is_live_after(x, op))
+        return any(self.aliases.may_alias(x, array) for x in live)
+
     def is_reachable(self, array: Value) -> bool:
         """Whether Python can reach it during the forward pass."""
         return bool(self.aliases.buffers(array) & self.aliases.reachable)

@@ -16,6 +16,7 @@ from jitfront.ir.autodiff.primal import Primal, free_values
 from jitfront.ir.autodiff.rules import FinalBuilder, operand_cotangent
 from jitfront.ir.autodiff.shadow_memory import ShadowMemory
 from jitfront.ir.autodiff.squares import cancel_roots
+from jitfront.ir.autodiff.stops import share_memory
 from jitfront.ir.autodiff.surrogates import differentiated_operands
 from jitfront.ir.autodiff.tape import Segment, Tape
 from jitfront.ir.builder import constant, placeholder
@@ -35,6 +36,7 @@ class Reversal:
         self, forward: Region, inputs: Sequence[Value], outputs: Sequence[Value], seeds: Sequence[Value], is_final: bool
     ):
         merge_equal_arms(forward)
+        share_memory(forward, inputs, outputs)
         if not is_final:
             cancel_roots(forward, Primal(forward, inputs, outputs))
         self.primal = Primal(forward, inputs, outputs)

@@ -4,6 +4,7 @@ from jitfront.autograd.function import Function
 from jitfront.autograd.functional import grad, jvp, value_and_grad, vjp
 from jitfront.autograd.mode import no_grad
 from jitfront.autograd.sparse import SparseGrad
+from jitfront.autograd.stopping import stop_gradient
 from jitfront.autograd.tensor import Parameter, Tensor, zero_grad
 from jitfront.helpers import EXTENSIONS as _EXTENSIONS
 
@@ -15,9 +16,12 @@ __all__ = [
     "grad",
     "jvp",
     "no_grad",
+    "stop_gradient",
     "value_and_grad",
     "vjp",
     "zero_grad",
 ]
 
-_EXTENSIONS.extend(f"{__name__}.compiled.{module}" for module in ("trees", "functional", "forward", "recording"))
+_EXTENSIONS.extend(
+    f"{__name__}.compiled.{module}" for module in ("trees", "functional", "forward", "stopping", "recording")
+)

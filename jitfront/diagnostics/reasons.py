@@ -153,6 +153,11 @@ class Reason(enum.Enum):
     GRADIENT_SIDE_EXIT = "Python, which has no gradient, would have to take over here because of {}", _DIFFERENTIABLE
     GRADIENT_MEMORY = "the gradient flows through {}", "work on a copy that the function makes"
     GRADIENT_OVERLAP = "this writes to an array that overlaps another which the function uses", "pass a copy of one"
+    STOPPED_WRITE = (
+        "this writes to memory that is in use both with a derivative and, through stop_gradient, without",
+        "give stop_gradient a copy",
+    )
+    GRADIENT_RULE = "{}", "see the manual on autograd.Function"
     GRADIENT_RESTART = (
         "the gradient has to start again for a result of Python of a new type, but cannot repeat this",
         "do this, or that call to Python, outside the function",
