@@ -94,7 +94,7 @@ class TilingPlan:
 
     def _starts(self, op: ops.Kernel | ops.For) -> Iterator[Run]:
         kernel = next((x for x in statements([op]) if isinstance(x, ops.Kernel)), None)
-        if kernel is None or self._elements(op) < _WORTH_A_LOOK:
+        if kernel is None or not op.body.arguments or self._elements(op) < _WORTH_A_LOOK:
             return
         for index, size, _ in _indices(kernel):
             if self._costs.size(size) >= _LEAST_ROWS and size.serial < op.body.arguments[0].serial:

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from gradients.routes import each_mode, each_route, hessian_times
+from gradients.routes import each_composition, each_route
 
 from jitfront import grad, jit
 
@@ -93,8 +93,8 @@ def test_first_derivative(name, route, mode):
         assert_close(gradient(x), expected(slope, x), x)
 
 
-@each_mode([name for name in SLOPES if name not in LINEAR_ALONG_THE_RAY])
-def test_second_derivative(name, mode):
+@each_composition([name for name in SLOPES if name not in LINEAR_ALONG_THE_RAY])
+def test_second_derivative(name, route, mode):
     function, slope, points = SLOPES[name]
 
     def curvature(x):
@@ -102,7 +102,7 @@ def test_second_derivative(name, mode):
         return (slope(x + step) - slope(x - step)) / (2 * step)
 
     x = np.array([x for x in points if not x or 1e-101 < abs(x) < 1e101], float)
-    found, wanted = hessian_times(summed(function), mode)(x, np.ones_like(x)), expected(curvature, x)
+    found, wanted = route(summed(function), mode)(x, np.ones_like(x)), expected(curvature, x)
     in_range = np.isfinite(wanted)
     np.testing.assert_allclose(found[in_range], wanted[in_range], rtol=1e-9, atol=1e-160)
 

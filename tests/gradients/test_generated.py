@@ -7,11 +7,14 @@ import runpy
 
 import numpy as np
 import pytest
+from evaluated import Evaluated
 from gradients.differences import assert_gradients, check, sample
 
-from jitfront.autograd import vjp
+from jitfront import jit
+from jitfront.autograd import grad, jvp, vjp
 
 SIZE = 6
+SEEDS = range(int(os.environ.get("JITFRONT_TEST_PROGRAMS", 8)))
 VECTORS, SCALARS = ("x", "y", "u", "v"), ("s", "t")
 
 
@@ -99,12 +102,69 @@ class Writer:
         return "\n".join([*head, "    kept = [v * 2]", *self.block(2, 4), *self.block(2, 2), result, ""])
 
 
-@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("JITFRONT_TEST_PROGRAMS", 8))))
-def test_generated_program(seed, tmp_path):
-    (path := tmp_path / "generated.py").write_text(source := Writer(seed).program())
+class RoughWriter(Writer):
+    """Adds kinks, ties, zeros and masks, where differences say nothing but the two modes must still agree."""
+
+    def condition(self):
+        return self.pick(super().condition, lambda: f"{self.scalar(0)} > {self.pick('0.6', self.scalar(0))}")
+
+    def scalar(self, depth=2):
+        rough = (
+            lambda: f"{self.vector(4, depth - 1)}.{self.pick('max', 'min', 'prod', 'std')}()",
+            lambda: f"np.linalg.norm({self.vector(3, depth - 1)}) ** {self.pick(1, 2)} / 3",
+            lambda: f"{self.pick('max', 'min', 'np.hypot')}({self.scalar(depth - 1)}, {self.scalar(depth - 1)})",
+            lambda: f"np.tanh({(a := self.pick(*VECTORS))}[{a} > 0.7].sum())",
+            "np.tanh(np.linalg.det(m[:, 1:4]))",
+            "log[n % len(log)]",
+        )
+        return self.pick(*rough) if depth and self.pick(True, False) else super().scalar(depth)
+
+    def vector(self, length, depth=2):
+        def inner():
+            return self.vector(length, depth - 1)
+
+        rough = (
+            lambda: f"np.{self.pick('maximum', 'minimum', 'fmax')}({inner()}, {inner()})",
+            lambda: f"np.where({(a := inner())} > 0.6, np.sqrt({a} - 0.6), {inner()})",
+            lambda: f"np.{self.pick('abs', 'sort', 'floor', 'tanh', 'cumprod')}({inner()})",
+            lambda: f"np.sqrt(np.maximum({inner()} - 1, 0))",
+            lambda: f"np.{self.pick('abs', 'real', 'imag')}(np.exp(1j * {inner()}) * {inner()})",
+            lambda: f"np.sin(m * {self.vector(SIZE, depth - 1)}).{self.pick('max', 'prod', 'mean')}(0)[:{length}]",
+            lambda: f"({inner()} / (1 + {inner()} ** 2))",
+        )
+        return self.pick(*rough) if depth and self.pick(True, False) else super().vector(length, depth)
+
+    def simple(self):
+        a, b = self.random.sample(VECTORS, 2)
+        rough = (
+            lambda: f"{a}[{b} > 0.8] {self.pick('=', '*=')} {self.scalar(1)}",
+            lambda: f"{self.part(3)}[:] = {self.pick('0.0', '1.0', self.scalar(0))}",
+            lambda: f"log.{self.pick('append(', 'insert(0, ', 'insert(n, ')}{self.scalar(1)})",
+            lambda: f"log[-1] = {self.scalar(1)}",
+            lambda: f"{self.pick('log', 'kept')}.reverse()",
+            lambda: f"log.extend(log[:{self.pick('1', 'n')}])",
+            lambda: f"kept.insert(0, {a})",
+            lambda: f"kept.append({a}); {b} = kept.pop({self.pick('', '0')})",
+            lambda: f"np.add.at({a}, picks, {self.vector(3, 1)} / 2)",
+            "m[:] = np.tanh(m[:, :3] @ m)",
+            f"{a} = np.zeros(6)",
+        )
+        return self.pick(*rough) if self.pick(True, False, False) else super().simple()
+
+    def program(self):
+        return super().program().replace("    kept = [", "    log = [s] * (n + 1)\n    kept = [")
+
+
+def written(writer, folder):
+    (path := folder / "generated.py").write_text(source := writer.program())
     print(source)
-    namespace = runpy.run_path(str(path))
+    return runpy.run_path(str(path))
+
+
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_generated_program(seed, tmp_path):
+    namespace = written(Writer(seed), tmp_path)
     arguments = sample(SIZE), sample(SIZE, seed=1), sample(3, SIZE), 0.7, np.array([4, 1, 4])
     if seed % 4 == 3:
         call = *arguments, 3
@@ -114,3 +174,38 @@ def test_generated_program(seed, tmp_path):
         return
     calls = [(*arguments, n) for n in (2, 3, 0)] if seed % 3 else [(*arguments, 3)]
     check(namespace["f"], *calls, mode=("PSJit", "PIJit")[seed % 2], dynamic=len(calls) > 1)
+
+
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning", "ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_two_modes_agree(seed, tmp_path):
+    """A tangent is the gradient times the direction. Every fourth program is a derivative itself, in either mode."""
+    namespace = written(RoughWriter(seed), tmp_path)
+    program, picks, inner = namespace["f"], np.array([4, 1, 4]), seed % 8
+
+    def copies(point):
+        return point[0].copy(), point[1].copy(), point[2].copy(), point[3]
+
+    def dot(a, b):
+        return a[0] @ b[0] + a[1] @ b[1] + (a[2] * b[2]).sum() + a[3] * b[3]
+
+    def both(point, direction, n):
+        def plain(*x):
+            return program(*x, picks, n)
+
+        def function(*x):
+            if inner == 3:
+                return dot(grad(plain, (0, 1, 2, 3))(*x), direction)
+            return jvp(plain, x, direction)[1] if inner == 7 else plain(*x)
+
+        gradient = grad(function, (0, 1, 2, 3))(*copies(point))
+        return jvp(function, copies(point), direction)[1], dot(gradient, direction)
+
+    mode, dynamic = ("PSJit", "PIJit")[seed // 8 % 2 ^ seed % 2], bool(seed % 3)
+    native = jit(both, mode=mode, fullgraph=True, dynamic=dynamic, recompile_limit=len(SEEDS) * 4)
+    run = native if seed % 10 == 1 else Evaluated(both, mode, True, dynamic)
+    point = sample(SIZE).round(1), sample(SIZE, seed=1).round(1), sample(3, SIZE), 0.7
+    direction = *(sample(*x.shape, seed=2, low=-1, high=1) for x in point[:3]), 0.3
+    for n in (2, 3, 0) if dynamic else (3,):
+        forward, reverse = run(point, direction, n)
+        assert forward == pytest.approx(reverse, rel=1e-8, abs=1e-10)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gradients.differences import assert_gradients, sample
-from gradients.routes import each_mode, each_route, hessian_times
+from gradients.routes import each_composition, each_route
 
 from jitfront import grad
 
@@ -54,12 +54,12 @@ def test_first_derivative(name, route, mode):
         assert_gradients(function, (x, data), [0], [gradient(x, bad)])
 
 
-@each_mode(["rows of a product", "columns of solve", "prod"])
-def test_second_derivative(name, mode):
+@each_composition(["rows of a product", "columns of solve", "prod"])
+def test_second_derivative(name, route, mode):
     function, x, data, place = CASES[name]
     held, direction = data.copy(), sample(*x.shape, seed=1)
     slope = grad(function)
-    product = hessian_times(lambda x: function(x, held), mode)
+    product = route(lambda x: function(x, held), mode)
     for held[...] in spoilt(data, place):
         assert_gradients(lambda x: (slope(x, data) * direction).sum(), (x,), [0], [product(x, direction)])
 

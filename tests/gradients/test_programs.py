@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from gradients.differences import assert_gradients, check, float_places, sample
+from gradients.differences import assert_gradients, check, check_tangent, float_places, sample
+from gradients.routes import each_mode
 
 from jitfront import jit
 from jitfront.autograd import vjp
@@ -283,6 +284,13 @@ def unused_argument(x, y):
 def test_gradient(name, mode):
     function, arguments = PROGRAMS[name]
     check(function, arguments, mode=mode, dynamic=mode == "PIJit")
+
+
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
+@each_mode(PROGRAMS)
+def test_tangent(name, mode):
+    function, arguments = PROGRAMS[name]
+    check_tangent(function, arguments, mode=mode, dynamic=mode == "PIJit", recompile_limit=1000)
 
 
 @pytest.mark.parametrize(

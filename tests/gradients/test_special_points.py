@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 from gradients.differences import sample
-from gradients.routes import each_mode, each_route, hessian_times
+from gradients.routes import each_composition, each_route, hessian_times
 
 from jitfront import grad, jit
 from jitfront.autograd import Parameter
@@ -176,10 +176,10 @@ def test_first_derivative(name, route, mode):
         assert_close(gradient(x), derivative(name, x))
 
 
-@each_mode(TWICE_SMOOTH)
-def test_second_derivative(name, mode):
+@each_composition(TWICE_SMOOTH)
+def test_second_derivative(name, route, mode):
     function, _, points = TWICE_SMOOTH[name]
-    product = hessian_times(function, mode)
+    product = route(function, mode)
     for x in (np.array(point, float) for point in points):
         direction = sample(*x.shape, seed=1)
         assert_close(product(x, direction), derivative(name, x, direction), least=1e-90)
