@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from jitfront.diagnostics.reasons import Diagnostic, Reason, Refusal
 from jitfront.ir import ops
-from jitfront.ir.autodiff.primal import DESCRIBING, Primal
+from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.rules import COMPLEX_RULES, SCALAR_RULES, STEPS, has_infinite_slope, rule_name
 from jitfront.ir.autodiff.surrogates import differentiated_operands
 from jitfront.ir.graph import Constant, Effect, Location, Op, Value, walk
@@ -105,8 +105,6 @@ class Activity(DataFlow):
         for op in self._operations:
             if op.effect is Effect.PYTHON and any(map(self._varies, op.operands)):
                 raise NoDerivative(Reason.GRADIENT_IN_PYTHON("a container or a routine that only Python has"), op)
-            if not isinstance(op, DESCRIBING) and any(_is_part(x) and x in self for x in op.operands):
-                raise NoDerivative(Reason.NO_DERIVATIVE("a view of real or imaginary parts that is not just read"), op)
             if isinstance(op, (ops.Bitcast, ops.Reinterpret)) and any(map(self._varies, (op.operands[0], op.result))):
                 raise NoDerivative(Reason.NO_DERIVATIVE("a field, or a view with another dtype or other strides"), op)
             if any(_is_half(x) and x in self for x in (*op.operands, *op.results) if not isinstance(x, Constant)):
@@ -124,9 +122,3 @@ class Activity(DataFlow):
 
 def _is_half(value: Value) -> bool:
     return (value.type.element if isinstance(value.type, ArrayType) else value.type) is F16
-
-
-def _is_part(value: Value) -> bool:
-    while isinstance(value.op, (ops.View, ops.Sized)):
-        value = value.op.base
-    return isinstance(value.op, ops.Part)

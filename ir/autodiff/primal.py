@@ -29,6 +29,11 @@ def free_values(statements: list[Op]) -> list[Value]:
     return [x for x in used if x not in defined]
 
 
+def _makes_variable(op: Op) -> bool:
+    """A load cannot see through a `sized` view, and real or imaginary parts are elements of another type."""
+    return isinstance(op, ops.Part) or (isinstance(op, ops.Sized) and isinstance(op.base.op, ops.View))
+
+
 class Primal:
     """It takes the arrays from outside to be apart. The caller must check that for those that are written."""
 
@@ -53,10 +58,8 @@ class Primal:
         self._shadowed = self._shadowed_families()
 
     def variable(self, value: Value) -> Value:
-        """The value itself, or what it is a view of. A load cannot see through a `sized` view, so that is one too."""
-        while value not in self.inputs and (op := value.made_by(ops.Alias)):
-            if isinstance(op, ops.Sized) and op.base.made_by(ops.View):
-                break
+        """The value itself, or what it is a view of."""
+        while value not in self.inputs and (op := value.made_by(ops.Alias)) and not _makes_variable(op):
             value = op.base
         return value
 
@@ -103,7 +106,7 @@ class Primal:
         return [self.variable(x) for x in values if holds_memory(x)]
 
     def _note(self, op: Op) -> None:
-        makes_variable = isinstance(op, ops.Sized) and op.base.made_by(ops.View) and op.result not in self.inputs
+        makes_variable = _makes_variable(op) and op.result not in self.inputs
         if isinstance(op, (*DESCRIBING, ops.Failure)) and not makes_variable:
             return
         used = self._variables([*op.operands, *(load.array for load in loads_in(op))])

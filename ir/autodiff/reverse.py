@@ -232,6 +232,11 @@ class Reversal:
                 adjoints.add(op.array, b.reshape(cotangent, tape.shape(op.array)))
             case ops.Sized():
                 adjoints.add(op.base, cotangent, owned=True)
+            case ops.Part():
+                zero, turn = constant(0, op.result.array_type.element), -1 if op.imaginary else 1
+                adjoints.scatter_add(
+                    adjoints.index_map(op.base), lambda at: b.complex(*(b.load(cotangent, at), zero)[::turn])
+                )
             case ops.ScalarOp():
                 is_steep = self.activity.is_steep(op.result)
                 for place, x in differentiated_operands(op).items():

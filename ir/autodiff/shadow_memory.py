@@ -25,7 +25,7 @@ class ShadowMemory(Companions):
 
     def is_view(self, op: Op) -> bool:
         """Whether the shadow of its result is a view of its operand's, rather than new memory."""
-        shares = isinstance(op, ops.Sized) or (isinstance(op, ops.Reshape) and op.array.array_type.c_contiguous)
+        shares = op.array.array_type.c_contiguous if isinstance(op, ops.Reshape) else isinstance(op, ops.Alias)
         return shares and self._needs(op.result) and op.result not in self.primal.inputs
 
     def _needs(self, value: Value) -> bool:

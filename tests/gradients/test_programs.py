@@ -216,6 +216,19 @@ def complex_on_the_way(x, y):
     return (np.abs(z) * z.real + z.imag).sum() + z.prod().imag + abs(z[0] ** 2.5)
 
 
+@given(V, sample(6, 9))
+def real_and_imaginary_parts_as_views(x, a):
+    for _ in range(40):
+        x = (np.exp(1j * x) * x[::-1] + 0.5).real
+    z = np.exp(1j * a) * x[:, None]
+    total = np.sin(z.imag.T @ z[::-1].real).sum() + (z * z).imag.reshape(-1)[::5].prod()
+    part = z.real[1] if x[0] > 0 else z.imag[2]
+    z *= a
+    part *= part
+    z.imag[0] = part * a[3]
+    return total + np.abs(z + 1).sum()
+
+
 @given(N, M, sample(4))
 def linear_algebra(a, b, v):
     factor = np.linalg.cholesky(a + a.T) + np.linalg.cholesky(a) * np.linalg.cholesky(a, upper=True).T
