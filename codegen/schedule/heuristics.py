@@ -24,6 +24,7 @@ _HEAVY = 20  # the cost from which an operation dwarfs a test before each load
 _LONG_BODY = 40  # operations, from which a body keeps the CPU busy with one register per value
 _GATHER = 1.5  # the cost of one lane of a scattered access
 _WORTH_JAMMING, _JAMMED_COST, _UNROLLED_COST = 1 << 16, 16, 64
+_INTERLEAVED_COST = 384  # of all the copies of a term, past which they only cost compile time
 _STREAMS = 8  # how many rows, or parts of a huge one, are read side by side
 _TILE_COLUMNS, _TILE_ROWS = 64, 16  # that a transposing kernel walks down side by side; and that a chunk has at least
 _STAYS_IN_CACHE, _OUTGROWS_CACHE = 0.5, 1  # as parts of the second cache
@@ -198,7 +199,8 @@ class _Scheduler:
             schedule.add(Action.STRIP_MINE, kept, max(self.target.l1_cache // 32 // MOST_LANES, 1) * MOST_LANES)
         rows = _STREAMS if copies == 1 else BLOCK  # more totals take longer to update
         schedule.add(Action.STREAM, plan.axes[reduce][-1], rows)
-        if _STREAMS * self._cost_of_term(reduce) <= _UNROLLED_COST:
+        term = self._cost_of_term(reduce)
+        if _STREAMS * term <= _UNROLLED_COST and rows * copies * term <= _INTERLEAVED_COST:
             schedule.add(Action.INTERLEAVE, plan.axes[reduce][-1], rows)
 
     def _unroll(self, reduce: ops.Reduce) -> None:

@@ -12,12 +12,11 @@ from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.strip_mining import StripRebuilder
-from jitfront.ir.transforms.tiling_plan import Run, TilingPlan
+from jitfront.ir.transforms.tiling_plan import ROW_PIECE, Run, TilingPlan
 from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, c_order
 from jitfront.records import NamedTuple
 
 _ENOUGH_TILES = 8
-_ROW_PIECE = 512  # elements, below which the prefetcher does not get going
 _COLUMN_PIECE = 16
 _SUMMED_AT_ONCE = 4
 _GROUPS, _GROUP_ROWS = 16, 256  # each group of tiles has partial sums of its own
@@ -126,7 +125,7 @@ class _Tiler(StripRebuilder):
         shared = builder.maximum(builder.apply("floor_divide", size, _ENOUGH_TILES), worthwhile)
         has_loop = any(isinstance(op, ops.For) for op in run.statements)
         walks_columns = has_loop and any(len(kernel.sizes) == 1 for kernel in run.common)
-        least = _ROW_PIECE if run.along_rows else _COLUMN_PIECE if walks_columns else _SUMMED_AT_ONCE if run.sums else 1
+        least = ROW_PIECE if run.along_rows else _COLUMN_PIECE if walks_columns else _SUMMED_AT_ONCE if run.sums else 1
         rows = builder.maximum(builder.minimum(cached, shared), least)
         if known(rows) is None or known(size) is None:
             return rows

@@ -14,6 +14,7 @@ from jitfront.ir.structure import inputs_of, statements
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.records import NamedTuple
 
+ROW_PIECE = 512  # elements, below which the prefetcher does not get going
 _OUTGROWS_CACHE = 4  # times the second-level cache
 _LONGEST_ROW = 1 << 23  # bytes
 _LEAST_ROWS = 16
@@ -116,6 +117,8 @@ class TilingPlan:
     def _pays(self, run: Run) -> bool:
         costs = self._costs
         if sum(map(self._bytes, run.tiled)) > _LONGEST_ROW * costs.size(run.size):
+            return False
+        if run.along_rows and run.size.high <= ROW_PIECE:  # there would be one tile, on one thread
             return False
         for kernel, total in run.sums.items():  # threads can only share a sum of few columns by rows
             columns, rows = costs.elements(kernel.sizes), costs.elements(total.sizes)

@@ -71,15 +71,17 @@ def _has_fields(value: Abstract) -> bool:
 
 def are_alike(a: Abstract, b: Abstract) -> bool:
     """Whether they differ only in that one has virtual instances where the other has Python's own."""
-    if call_signature(a, exact=False) == call_signature(b, exact=False):
-        return True
+    if isinstance(a, Virtual) and isinstance(b, Virtual) and not {str, list} & {_class(a), _class(b)}:
+        is_same_maker = a.maker == b.maker or type(a.maker) is type(b.maker) is HeapNode
+        return is_same_maker and len(a.items) == len(b.items) and all(map(are_alike, a.items, b.items))
     for one, other in ((a, b), (b, a)):
         if isinstance(one, External) and isinstance(other, Virtual) and isinstance(other.maker, HeapNode):
             return is_instance(one.example) and class_of(one) is other.maker.ref.cls
-    if not isinstance(a, Virtual) or not isinstance(b, Virtual) or len(a.items) != len(b.items):
-        return False
-    is_same_maker = a.maker == b.maker or type(a.maker) is type(b.maker) is HeapNode
-    return is_same_maker and all(map(are_alike, a.items, b.items))
+    return call_signature(a, exact=False) == call_signature(b, exact=False)
+
+
+def _class(value: Virtual) -> type | None:
+    return value.maker.ref.cls if isinstance(value.maker, HeapNode) else class_of(value)
 
 
 def tree_of(function: Abstract, parameters: Registers, heap: Heap) -> Virtual:

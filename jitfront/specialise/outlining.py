@@ -89,13 +89,13 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
             return True
         for activation in entered:
             before = tree_of(activation.function, activation.start.registers, activation.start.heap)
-            now = tree_of(function, parameters, ctx.state.heap)
+            if not are_alike(before, now := tree_of(function, parameters, ctx.state.heap)):
+                continue
             if call_signature(before, exact=False) == call_signature(now, exact=False):
                 note_varying(ctx, code, before, now)
                 ctx.decide(Verdict.OUTLINE, code)
-            if are_alike(before, now):  # they would need a graph each, so the copy that has been begun may stay
-                ctx.decisions.fixed.add((Verdict.OUTLINE, code))
-                return True
+            ctx.decisions.fixed.add((Verdict.OUTLINE, code))  # they need a graph each, so the begun copy may stay
+            return True
     if len(entered) > 1:
         ctx.unrolled_calls += 1
         if ctx.unrolled_calls > _MAX_UNROLLED_CALLS or len(entered) > _MAX_UNROLLED_DEPTH:

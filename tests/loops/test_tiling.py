@@ -19,8 +19,9 @@ def small_cache(monkeypatch):
         monkeypatch.setattr(tiling_plan, name, 16)
     monkeypatch.setattr(target, "GENERIC", target.Target(l1_cache=1000, l2_cache=4000))
     monkeypatch.setattr(tiling_plan, "_OUTGROWS_CACHE", 1)
-    for name, value in {"_ROW_PIECE": 8, "_GROUP_ROWS": 16}.items():
-        monkeypatch.setattr(tiling, name, value)
+    monkeypatch.setattr(tiling, "_GROUP_ROWS", 16)
+    for module in (tiling, tiling_plan):
+        monkeypatch.setattr(module, "ROW_PIECE", 8)
 
 
 def softmax(a, b):
@@ -110,6 +111,16 @@ def test_tiles(function, after):
 def test_leaves_alone(function):
     assert "parallel" not in outline(function, *calls()[0])
     agree(function, *calls(), modes=["PSJit"])
+
+
+def test_rows_that_would_be_one_tile_are_left_whole(monkeypatch):
+    def along_rows(a, b):
+        for i in range(1, len(a)):
+            a[i] += np.exp(-a[i - 1]) * b[i]
+
+    assert "parallel" in outline(along_rows, *calls()[0])
+    monkeypatch.setattr(tiling_plan, "ROW_PIECE", 24)
+    assert "parallel" not in outline(along_rows, *calls()[0])
 
 
 def weighted_rows(a, b):
