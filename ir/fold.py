@@ -13,7 +13,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jitfront.ir import special_values
 from jitfront.ir.ops import STRICT, ReadKind
+from jitfront.ir.scalar_functions import GAMMA_FAMILY
 from jitfront.ir.types import I64, ScalarType
 
 T = TypeVar("T")
@@ -66,6 +68,12 @@ _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
     "multiply_overflows": _overflows(operator.mul),
     "erf": np.vectorize(math.erf, [float]),
     "erfc": np.vectorize(math.erfc, [float]),
+    "erfcx": np.vectorize(special_values.erfcx, [float]),
+    "lgamma": np.vectorize(special_values.lgamma, [float]),
+    **{
+        name: np.vectorize(functools.partial(special_values.polygamma, order), [float])
+        for order, name in enumerate(GAMMA_FAMILY[1:])
+    },
     "cast": lambda x: x,
     "bounded": lambda x: x,
     "select": np.where,

@@ -36,9 +36,13 @@ Function = Literal[
     "strict_tanh", "strict_sin", "strict_cos", "strict_tan", "strict_sinh", "strict_cosh", "strict_arcsin",
     "strict_arccos", "strict_arctan", "strict_arcsinh", "strict_arccosh", "strict_arctanh", "strict_exp2",
     "strict_expm1", "strict_log2", "strict_log10", "strict_log1p", "strict_cbrt", "strict_erf", "strict_erfc",
-    "strict_arctan2", "strict_hypot",
+    "strict_arctan2", "strict_hypot", "erfcx", "lgamma", "digamma", "polygamma1", "polygamma2", "polygamma3",
+    "polygamma4",
 ]  # fmt: skip
 """The keys of `ELEMENTWISE`."""
+
+GAMMA_FAMILY: tuple[Function, ...] = ("lgamma", "digamma", "polygamma1", "polygamma2", "polygamma3", "polygamma4")
+"""The logarithm of the size of the gamma function, which is infinite at a pole, and then its derivatives in turn."""
 
 
 def _table(names: str, rule: ScalarFunction) -> dict[str, ScalarFunction]:
@@ -70,6 +74,8 @@ ELEMENTWISE: dict[str, ScalarFunction] = {
     **_table("arctan2 hypot nextafter", ScalarFunction(2, "f", cost=60)),
     # Not ufuncs: as in Python's `math`.
     **_table("erf erfc", ScalarFunction(1, "f", cost=60)),
+    # Not ufuncs: `exp(x * x) * erfc(x)`, and the others as in `special_values.py`.
+    **dict.fromkeys(("erfcx", *GAMMA_FAMILY), ScalarFunction(1, "f", cost=70)),
     # Not ufuncs: whether the exact result of two i64 lies outside i64.
     **_table("add_overflows subtract_overflows multiply_overflows", ScalarFunction(2, "i", "bool")),
 }

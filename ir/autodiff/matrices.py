@@ -18,6 +18,7 @@ from jitfront.ir.autodiff.activity import NoDerivative
 from jitfront.ir.autodiff.cofactors import fill_cofactors
 from jitfront.ir.autodiff.linear import LINALG, ONE, ZERO, Linear, Matrix, pull_back, push_forward
 from jitfront.ir.autodiff.rules import FinalBuilder
+from jitfront.ir.autodiff.scipy_loops import loop_rule
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Value
 from jitfront.ir.types import ArrayType, c_order
@@ -91,13 +92,13 @@ class GufuncDerivative:
         shape: Callable[[Value], Sequence[Value]],
         contents: Callable[[Value], Value],
     ) -> None:
-        if op.ufunc not in MATRIX_RULES:
+        if (rule := MATRIX_RULES.get(op.ufunc) or loop_rule(op)) is None:
             raise NoDerivative(Reason.NO_DERIVATIVE(op.ufunc.partition(":")[2]), op)
         self.b, self.op, self._shape = b, op, shape
         inputs = [self._matrix(x, functools.partial(contents, x)) for x in op.inputs]
         self._differentials = [Linear(x.shape) for x in inputs]
         outputs = self._outputs(functools.cache(lambda: contents(op.array)))
-        results = MATRIX_RULES[op.ufunc](*self._differentials, *inputs, *outputs)
+        results = rule(*self._differentials, *inputs, *outputs)
         self._results = results if isinstance(results, tuple) else (results,)
 
     def tangent(self, tangents: Sequence[Value | None]) -> Value:

@@ -9,6 +9,7 @@ really reads is kept from the forward pass.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 
@@ -17,36 +18,13 @@ from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.surrogates import differentiated_operands, has_surrogate, with_surrogate
 from jitfront.ir.builder import Builder, constant, known
 from jitfront.ir.graph import Op, Value
+from jitfront.ir.scalar_functions import GAMMA_FAMILY
+from jitfront.ir.terms import Term, built, call, lazily, polynomial, where
 from jitfront.ir.types import ScalarType
 
 
 class FinalBuilder(ArrayBuilder):
     """Builds a derivative that will not be differentiated itself."""
-
-
-class Term:
-    """An expression that is not built until it is used. A number in it takes the type that it is built for."""
-
-    def __init__(self, build: Callable[[Builder, ScalarType], Value]) -> None:
-        self.build = build
-
-    def __add__(self, other: Term | float) -> Term:
-        return call("add", self, other)
-
-    def __sub__(self, other: Term | float) -> Term:
-        return call("subtract", self, other)
-
-    def __rsub__(self, other: float) -> Term:
-        return call("subtract", other, self)
-
-    def __mul__(self, other: Term | float) -> Term:
-        return call("multiply", self, other)
-
-    def __truediv__(self, other: Term | float) -> Term:
-        return call("divide", self, other)
-
-    def __neg__(self) -> Term:
-        return call("negative", self)
 
 
 class Differential(Term):
@@ -68,7 +46,7 @@ class Differential(Term):
 
     def _scaled(self, name: ops.Function, other: Term | float) -> Term:
         def build(b: Builder, type: ScalarType) -> Value:
-            return scaled(b, self.build(b, type), _built(other, b, type), name, self.is_steep)
+            return scaled(b, self.build(b, type), built(other, b, type), name, self.is_steep)
 
         return self.__class__(build, self.is_steep)
 
@@ -99,26 +77,6 @@ def if_attained(b: Builder, x: Value, extreme: Value, value: Value) -> Value:
     return b.select(b.any(b.equal(x, extreme), b.apply("isnan", x)), value, constant(0, value.scalar_type))
 
 
-def lazily(make: Callable[[], Value]) -> Term:
-    return Term(lambda b, type: make())
-
-
-def _built(term: Term | float, b: Builder, type: ScalarType) -> Value:
-    return term.build(b, type) if isinstance(term, Term) else constant(term, type)
-
-
-def call(name: ops.Function, *operands: Term | float) -> Term:
-    return Term(lambda b, type: b.apply(name, *(_built(x, b, type) for x in operands)))
-
-
-def where(condition: Term, yes: Term | float, no: Term | float) -> Term:
-    return Term(lambda b, type: b.select(condition.build(b, type), _built(yes, b, type), _built(no, b, type)))
-
-
-def _equal(x: Term, y: Term | float) -> Term:
-    return call("equal", x, y)
-
-
 def _by_kind(real: Term, complex: Term) -> Term:
     return Term(lambda b, type: (complex if type.kind == "c" else real).build(b, type))
 
@@ -135,14 +93,14 @@ def _contest(loses: ops.Function) -> Callable[..., tuple[Term, Term]]:
     """The operand that wins has the slope 1, and a tie shares it."""
 
     def share(d: Term, own: Term, other: Term) -> Term:
-        return where(call(loses, own, other), 0, where(_equal(own, other), d * 0.5, d))
+        return where(call(loses, own, other), 0, where(own.equals(other), d * 0.5, d))
 
     return lambda d, x, y, r: (share(d, x, y), share(d, y, x))
 
 
 def _contest_without_nan(d: Term, x: Term, y: Term, r: Term) -> tuple[Term, Term]:
-    share = where(_equal(x, y), d * 0.5, d)
-    return where(_equal(x, r), share, 0), where(_equal(y, r), share, 0)
+    share = where(x.equals(y), d * 0.5, d)
+    return where(x.equals(r), share, 0), where(y.equals(r), share, 0)
 
 
 def _cosine(side: Term, length: Term) -> Term:
@@ -193,6 +151,17 @@ def _arcsinh(d: Term, x: Term, r: Term) -> tuple[Term]:
 
 _LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 
+
+def _erfcx(d: Term, x: Term, r: Term) -> tuple[Term]:
+    """The usual formula cancels for a large `x`, where the asymptotic series takes over."""
+    series = polynomial([0, *((-1) ** k * math.prod(range(1, 2 * k, 2)) for k in range(1, 12))], 0.5 / x / x)
+    return (d * where(x > 12, series * _ERF_SLOPE, x * r * 2 - _ERF_SLOPE),)
+
+
+def _with_slope(name: ops.Function) -> Callable[..., tuple[Term]]:
+    return lambda d, x, r: (d * call(name, x),)
+
+
 STEPS = frozenset(("floor", "ceil", "trunc", "rint", "sign", "floor_divide"))
 """Constant between their jumps, so no derivative passes through them."""
 
@@ -212,7 +181,7 @@ SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "conjugate": lambda d, x, r: (d,),
     "negative": lambda d, x, r: (-d,),
     "square": lambda d, x, r: (d * x * 2,),
-    "power": lambda d, x, y, r: (d * y * call("power", x, y - 1), d * r * call("log", where(_equal(x, 0), 1, x))),
+    "power": lambda d, x, y, r: (d * y * call("power", x, y - 1), d * r * call("log", where(x.equals(0), 1, x))),
     "remainder": lambda d, x, y, r: (d, -(d * call("floor_divide", x, y))),
     "fmod": lambda d, x, y, r: (d, -(d * call("rint", (x - r) / y))),
     "select": lambda d, c, x, y, r: (None, where(c, d, 0), where(c, 0, d)),
@@ -222,13 +191,15 @@ SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "fmax": _contest_without_nan,
     "fmin": _contest_without_nan,
     "absolute": lambda d, x, r: (d * call("sign", x),),
-    "copysign": lambda d, x, y, r: (d * where(_equal(x, y), 1, call("sign", x) * call("copysign", 1, y)), None),
+    "copysign": lambda d, x, y, r: (d * where(x.equals(y), 1, call("sign", x) * call("copysign", 1, y)), None),
     "hypot": lambda d, *sides: tuple(d * _cosine(side, sides[-1]) for side in sides[:-1]),
     "sqrt": lambda d, x, r: (d * (call("divide", 1, r) * 0.5),),
     "cbrt": lambda d, x, r: (d / (r * r * 3),),
     "exp": lambda d, x, r: (d * r,),
     "erf": lambda d, x, r: (d * (call("exp", -(x * x)) * _ERF_SLOPE),),
     "erfc": lambda d, x, r: (d * (call("exp", -(x * x)) * -_ERF_SLOPE),),
+    "erfcx": _erfcx,
+    **{name: _with_slope(slope) for name, slope in itertools.pairwise(GAMMA_FAMILY)},
     "exp2": lambda d, x, r: (d * (r * _LN2),),
     "expm1": lambda d, x, r: (d * call("exp", x),),
     "log": lambda d, x, r: (d / x,),
@@ -327,7 +298,7 @@ def _by_parts(b: Builder, slopes: Slopes, d: Value, is_steep: bool, target: Scal
     parts = [b.apply("real", d), b.apply("imag", d)] if d.scalar_type.kind == "c" else [d]
     sums: dict[int, Value] = {}
     for (row, column), slope in slopes.items():
-        product = scaled(b, parts[column], _built(slope, b, target.real), is_steep=is_steep)
+        product = scaled(b, parts[column], built(slope, b, target.real), is_steep=is_steep)
         sums[row] = b.add(sums[row], product) if row in sums else product
     zero = constant(0, target.real)
     return b.complex(sums.get(0, zero), sums.get(1, zero)) if target.kind == "c" else sums[0]

@@ -147,6 +147,7 @@ INDEX = {
     "numerics.searching": "digitize interp searchsorted",
     "numerics.sorting": "argpartition argsort lexsort partition sort",
     "numerics.sparse": "sparse_attribute",
+    "numerics.special": "call_special",
     "language.cmath_module": (
         "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log log10 phase polar rect sin sinh sqrt"
         " tan tanh"

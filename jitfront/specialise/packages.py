@@ -32,6 +32,13 @@ def is_sparse(cls: object) -> bool:
     return _is_named(cls, "scipy.sparse", _SPARSE)
 
 
+def is_special(function: object) -> bool:
+    """Whether `scipy.special` exports it."""
+    module = sys.modules.get("scipy.special")
+    is_candidate = module is not None and type(function).__name__ in ("function", "ufunc")
+    return is_candidate and vars(module).get(getattr(function, "__name__", "")) is function
+
+
 def is_numbas(value: object, *names: str) -> bool:
     """Whether it is a class that Numba exports by one of these names."""
     return _is_named(value, "numba", names) or _is_named(value, "numba.core.registry", names)

@@ -9,9 +9,11 @@ from kernel_graphs import Kernels, assert_identical, elementwise, like, one_by_o
 
 from jitfront.ir.fold import compute
 from jitfront.ir.ops import ELEMENTWISE, STRICT
-from jitfront.ir.types import BOOL, C128, F64, I64, SCALAR_TYPES, scalar_type
+from jitfront.ir.scalar_functions import GAMMA_FAMILY
+from jitfront.ir.types import BOOL, C128, F32, F64, I64, SCALAR_TYPES, scalar_type
 
 APPROXIMATE = {name for name, rule in ELEMENTWISE.items() if rule.cost in (25, 60, 80)} - {"nextafter"}
+SPECIAL = ("erfcx", *GAMMA_FAMILY)
 APPROXIMATE_IF_COMPLEX = {"multiply", "divide", "absolute", "sign", "sqrt"}
 
 
@@ -56,6 +58,7 @@ def in_both_places(b, operation, type, arrays):
 def test_operations_match_numpy(type):
     names = [name for name, rule in ELEMENTWISE.items() if type.kind in rule.kinds and name not in STRICT]
     names = [name for name in names if type is I64 or not name.endswith("_overflows")]
+    names = [name for name in names if name not in SPECIAL]
     operands = {name: operands_for(name, type) for name in names}
     flat = [x for name in names for x in operands[name]]
 
@@ -79,6 +82,19 @@ def test_operations_match_numpy(type):
                 assert_near(actual, expected, f"{name}, in a kernel: {in_kernel}")
         else:
             assert_identical(actual, expected, f"{name}, in a kernel: {in_kernel}")
+
+
+@pytest.mark.parametrize("type", [F32, F64], ids=str)
+def test_special_functions_match_their_folding(type):
+    x = np.concatenate([awkward(type), np.random.default_rng(0).uniform(-14, 30, 500).astype(type.dtype)])
+
+    def write(b, array):
+        return [result for name in SPECIAL for result in in_both_places(b, partial(b.apply, name), type, [array])]
+
+    eps = np.finfo(type.dtype).eps
+    for actual, name in zip(Kernels(write, x, parallel=False)(x), np.repeat(SPECIAL, 2)):
+        noise = 32 * eps if name in ("lgamma", "digamma") else np.finfo(type.dtype).tiny  # those two have roots
+        np.testing.assert_allclose(actual, compute(name, [x], type), 32 * eps, noise, err_msg=name)
 
 
 @pytest.mark.parametrize("type", [F64, C128], ids=str)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gradients.differences import assert_gradients, check, sample
 
+from jitfront import CompileError, jit, jvp
 from jitfront.autograd import grad, value_and_grad
 from jitfront.ir.autodiff.rules import (
     COMPLEX_RULES,
@@ -18,18 +19,19 @@ from jitfront.ir.autodiff.rules import (
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Region, Value
 from jitfront.ir.ops import ELEMENTWISE, STRICT, Complex, Elementwise
+from jitfront.ir.scalar_functions import GAMMA_FAMILY
 from jitfront.ir.types import C128, F64
 
 pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")  # the cases share inner functions
 
 X, Y = sample(5, low=-0.9, high=0.9), sample(5, seed=1, low=-0.9, high=0.9)
 SHIFTS = dict.fromkeys(("sqrt", "log", "log2", "log10", "power", "arccosh"), 2)
-UFUNCS = sorted({*SCALAR_RULES, *STEPS} - {"select", "cast", "erf", "erfc"})
+UFUNCS = sorted({*SCALAR_RULES, *STEPS} - {"select", "cast", "erf", "erfc", "erfcx", *GAMMA_FAMILY})
 
 
 def test_every_float_operation_is_accounted_for():
     on_floats = {name for name, rule in ELEMENTWISE.items() if "f" in rule.kinds and rule.result != "bool"}
-    assert {STRICT.get(name, name) for name in on_floats} - {*SCALAR_RULES, *STEPS} == {"nextafter"}
+    assert {STRICT.get(name, name) for name in on_floats} - {*SCALAR_RULES, *STEPS} == {"nextafter", GAMMA_FAMILY[-1]}
 
 
 def assert_both_directions(function, op, point, tangents):
@@ -81,6 +83,36 @@ def test_ufunc(name):
 
 def test_error_functions():
     check(lambda x, y: math.erf(x[0] * y[1]) * math.erfc(x[2] + y[3]), (X, Y))
+
+
+def test_gamma_functions(mode):
+    def f(x):
+        total = 0.0
+        for value in x:
+            total += math.lgamma(value) + math.gamma(value / 4)
+        return total
+
+    x, slope = np.array([-6.5, -0.7, -0.2, 0.3, 1, 2, 10, 25]), directional(jit(f, mode=mode))
+    check(f, (x,), mode=mode)
+    assert_gradients(slope, (x, x + 1), [0], [grad(slope)(x, x + 1)])
+    assert jvp(jit(f, mode=mode), (x,), (x,))[1] == pytest.approx(slope(x, x), rel=1e-13)
+
+
+def test_the_derivatives_of_lgamma_at_one():
+    derivative = lambda x: math.lgamma(x)  # noqa: E731
+    for expected in -np.euler_gamma, math.pi**2 / 6, -2.4041138063191885, math.pi**4 / 15, -24.88626612344088:
+        derivative = grad(derivative)
+        assert derivative(1.0) == pytest.approx(expected, rel=2e-15)
+    with pytest.raises(CompileError, match="polygamma4 has no derivative"):
+        grad(derivative)(1.0)
+
+
+def test_lgamma_keeps_its_errors_under_a_gradient():
+    both = value_and_grad(lambda x: math.lgamma(x))
+    for x, error in (0.0, ValueError), (-3.0, ValueError), (1e308, OverflowError):
+        with pytest.raises(error):
+            both(x)
+    assert both(math.inf) == (math.inf, math.inf) and math.isnan(both(math.nan)[1])
 
 
 def directional(f):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from jitfront.codegen.llvm.arithmetic.lanes import C_NAMES, Lanes
+from jitfront.ir.scalar_functions import GAMMA_FAMILY
 
 
 def _basic(opcode: str, a: Lanes, b: Lanes) -> Lanes:
@@ -45,8 +46,15 @@ def _math(name: str, *operands: Lanes) -> Lanes:
     return math_functions.power(*operands) if name == "power" else math_functions.apply(name, *operands)
 
 
+def _special(name: str, x: Lanes) -> Lanes:
+    from jitfront.codegen.llvm.arithmetic import special
+
+    return special.apply(name, x)
+
+
 FLOAT: dict[str, Callable[..., Lanes]] = {
     **{name: partial(_math, name) for name in C_NAMES},
+    **{name: partial(_special, name) for name in ("erfcx", *GAMMA_FAMILY)},
     "add": partial(_basic, "fadd"),
     "subtract": partial(_basic, "fsub"),
     "multiply": partial(_basic, "fmul"),

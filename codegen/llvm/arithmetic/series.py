@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from jitfront.codegen.llvm.arithmetic.float_formats import without_fraction
@@ -30,13 +30,17 @@ class Series(NamedTuple):
     double: int
 
     def __call__(self, x: Lanes) -> Lanes:
-        """Estrin's scheme, whose short chains keep the CPU's pipelines full."""
-        terms = [x.like(c) for c in _economised(self, self.single if x.width == 32 else self.double)]
-        while len(terms) > 1:
-            unpaired = terms[len(terms) // 2 * 2 :]
-            terms = [high.fma(x, low) for low, high in zip(terms[::2], terms[1::2])] + unpaired
-            x = x * x if len(terms) > 1 else x
-        return terms[0]
+        return polynomial(_economised(self, self.single if x.width == 32 else self.double), x)
+
+
+def polynomial(coefficients: Sequence[float], x: Lanes) -> Lanes:
+    """From the constant up, by Estrin's scheme, whose short chains keep the CPU's pipelines full."""
+    terms = [x.like(c) for c in coefficients]
+    while len(terms) > 1:
+        unpaired = terms[len(terms) // 2 * 2 :]
+        terms = [high.fma(x, low) for low, high in zip(terms[::2], terms[1::2])] + unpaired
+        x = x * x if len(terms) > 1 else x
+    return terms[0]
 
 
 @functools.cache

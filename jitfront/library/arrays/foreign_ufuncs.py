@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -47,19 +47,32 @@ def call_loop(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywo
         raise Unsupported(Reason.UNKNOWN("a ufunc"))
     if meaning_of(ufunc):
         return TailCall(function, arguments, keywords)
+    return apply_foreign(ctx, ufunc, arguments, keywords)
+
+
+def apply_foreign(
+    ctx: Context,
+    ufunc: np.ufunc,
+    arguments: Sequence[Abstract],
+    keywords: dict[str, Abstract],
+    formula: Callable[..., Value] | None = None,
+) -> Abstract:
+    """A `formula` on scalars takes the place of the ufunc's real loops."""
     name, title = _importable_name(ufunc), f"{name_of(ufunc)}()"
     if name is None or ufunc.signature:
         raise Unsupported(unsupported_call(ufunc))
     outs = [out for out in (*arguments[ufunc.nin :], keywords.pop("out", NONE)) if out != NONE]
     if keywords or len(arguments) < ufunc.nin or len(outs) > (1 if ufunc.nout == 1 else 0):
         raise Unsupported(Reason.SIGNATURE("these arguments"))
-    if under_handler(ctx):  # an error from the loop would go past the handler
-        raise Unsupported(Reason.UNDER_HANDLER(title, call=title))
 
     inputs = [numeric(ctx, argument) for argument in arguments[: ufunc.nin]]
     if (out := output_array(outs[0]) if outs else None) is not None:
         check_writeable(ctx, out, "output array is read-only")
     types = loop_types(ctx, ufunc, inputs, out)
+    if formula and all(type.kind == "f" for type in types):
+        return elementwise(ctx, inputs, types, formula, out)
+    if under_handler(ctx):  # an error from the loop would go past the handler
+        raise Unsupported(Reason.UNDER_HANDLER(title, call=title))
     if len(set(types[ufunc.nin :])) > 1 or not _has_loop(name, "".join(type.dtype.char for type in types)):
         raise Unsupported(Reason.ARGUMENT_TYPE("these dtypes"))
     results = _run(ctx, name, inputs, types)
@@ -70,8 +83,9 @@ def call_loop(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywo
 
 def _importable_name(ufunc: np.ufunc) -> str | None:
     for home in _HOMES:
-        for attribute, value in getattr(sys.modules.get(home), "__dict__", {}).copy().items():  # it may be importing
-            if value is ufunc:
+        members = getattr(sys.modules.get(home), "__dict__", {}).copy()  # it may be importing
+        for attribute in (ufunc.__name__, *members):
+            if members.get(attribute) is ufunc:
                 return f"{home}:{attribute}"
     return None
 

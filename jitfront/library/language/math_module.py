@@ -16,7 +16,7 @@ from jitfront.ir.types import F64, I64
 from jitfront.library.language.mixed_numbers import as_float
 from jitfront.library.language.numbers import by_python, left_to_python
 from jitfront.library.language.strict import computed
-from jitfront.library.primitives import ABSENT, guard, require_type
+from jitfront.library.primitives import ABSENT, differentiated_as, guard, pick, require_type, under_gradient
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import each_option
@@ -197,12 +197,31 @@ def modf(x: Any, /) -> tuple[float, float]:
 # The rest is left to Python's own C code, for arguments on which that cannot fail.
 
 
-@overload(math.gamma, leading=(math.gamma, 171.6))
-@overload(math.lgamma, leading=(math.lgamma, 1e300))
-def _away_from_poles(function: Any, largest: float, x: Any, /) -> Any:
-    value = real(x)
+def _away_from_poles(function: Any, largest: float, value: float) -> Any:
     guard(1e-300 < abs(value) < largest and (value > 0 or value != np.floor(value)), Reason.OUT_OF_RANGE)
     return left_to_python(function, float, value)
+
+
+@overload(math.lgamma)
+def lgamma(x: Any, /) -> Any:
+    value = real(x)
+    if not under_gradient():
+        return _away_from_poles(math.lgamma, 1e300, value)
+    result = computed("lgamma", value)
+    if np.isinf(result) & np.isfinite(value):
+        if value > 0:
+            raise OverflowError("math range error")
+        raise ValueError("math domain error")
+    return result
+
+
+@overload(math.gamma)
+def gamma(x: Any, /) -> Any:
+    value = real(x)
+    result = _away_from_poles(math.gamma, 171.6, value)
+    if not under_gradient():
+        return result
+    return differentiated_as(result, pick(result < 0, -1.0, 1.0) * computed("exp", computed("lgamma", value)))
 
 
 @overload(math.fsum)
