@@ -265,8 +265,9 @@ class Part:
 
     def saving_in(self, caller: Part | None) -> float:
         """A call from outside a recursion also brings what its inner calls save."""
-        if self.stage is Stage.NATIVE or not (saving := self.saving()) or (caller and caller in self.descendants()):
-            return self.saving()
+        saving = self.saving()
+        if self.stage is Stage.NATIVE or not saving or (caller and caller in self.descendants()):
+            return saving
         return saving * max(self.entries, 1) / self._entries_from_outside()
 
     # Native code
