@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE, Builder, Operand, as_value, as_values, constant, known
 from jitfront.ir.graph import Region, Value
-from jitfront.ir.types import BOOL, I64, MAX_SIZE, ArrayType, ScalarType, c_order
+from jitfront.ir.types import BOOL, F16, F32, I64, MAX_SIZE, ArrayType, ScalarType, c_order
 from jitfront.records import NamedTuple
 
 Body = Callable[[list[Value]], Value]
@@ -202,8 +202,17 @@ class ArrayBuilder(Builder):
         self.fill(array, lambda _: constant(0, array.array_type.element))
 
     def reduce(self, kind: ops.Reducer, sizes: Sequence[Value], body: Body) -> Value:
-        region, element = self.kernel_region(sizes, body)
-        return self.emit(ops.Reduce(sizes, region, kind), element).result
+        """Terms of float16 are combined in float32."""
+        own = I64
+
+        def term(indices: list[Value]) -> Value:
+            nonlocal own
+            own = (value := body(indices)).scalar_type
+            return self.cast(value, F32) if own is F16 else value
+
+        region, element = self.kernel_region(sizes, term)
+        result = self.emit(ops.Reduce(sizes, region, kind), element).result
+        return self.cast(result, F16) if own is F16 else result
 
     def kernel_region(self, sizes: Sequence[Value], body: Body) -> tuple[Region, ScalarType]:
         outer = self.kernel

@@ -14,7 +14,7 @@ from jitfront.ir.fold import EXACT, compute, fold_integers
 from jitfront.ir.graph import Constant, Effect, Location, Op, Region, SomeOp, Value
 from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.ranges import ORDERS, Affine, Facts, difference, order_form
-from jitfront.ir.types import BOOL, C64, C128, F32, I64, OBJECT, U64, ScalarType, Type
+from jitfront.ir.types import BOOL, C64, C128, F16, F32, F64, I64, OBJECT, U64, ScalarType, Type
 from jitfront.records import NamedTuple
 
 Operand = Value | int
@@ -186,7 +186,7 @@ class Builder:
     # Scalars
 
     def apply(self, name: ops.Function, *operands: Operand) -> Value:
-        """One of `ops.ELEMENTWISE`."""
+        """One of `ops.ELEMENTWISE`. As in NumPy, an operation on float16 is done in float32 and then rounded."""
         values, simpler = [x if isinstance(x, Value) else as_value(x) for x in operands], None
         type = values[0].scalar_type
         if type is I64:
@@ -200,6 +200,9 @@ class Builder:
         elif type is BOOL:
             values = list(map(self.decided, values))
             simpler = self._simplify_logic(name, *values)
+        elif type is F16:
+            wide = self.apply(name, *(self.cast(x, F32) for x in values))
+            return self.cast(wide, F16) if wide.type is F32 else wide
         elif type is U64 and (forms := ranges.index_test(name, values)) and all(map(self.facts.proves, forms)):
             return TRUE
         elif name in ("real", "imag") and (pair := values[0].made_by(ops.Complex)):
@@ -254,7 +257,13 @@ class Builder:
 
     def cast(self, operand: Operand, type: ScalarType) -> Value:
         value = as_value(operand)
-        return value if value.type is type else self._fold(ops.Cast(value), type)
+        if value.type is type:
+            return value
+        if value.type is F16 and type is not F32:
+            return self.cast(self.cast(value, F32), type)
+        if type is F16 and value.type not in (F32, F64):
+            value = self.cast(value, F64 if value.scalar_type.real is F64 else F32)
+        return self._fold(ops.Cast(value), type)
 
     def bitcast(self, value: Value, type: ScalarType) -> Value:
         if op := value.made_by(ops.Bitcast):

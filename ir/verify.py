@@ -29,7 +29,7 @@ from jitfront.ir.types import (
 )
 
 _IN_KERNEL = (ops.ScalarOp, ops.Load, ops.Reduce, ops.Yield)
-_HALF_CASTS = ((F16, F32), (F32, F16), (F64, F16))
+_HALF_CASTS = ((F16, F32), (F32, F16), (F64, F16), (F16, F16))
 _CHOICES = {"Reducer": get_args(ops.Reducer), "ReadKind": get_args(ops.ReadKind), "Holder | None": get_args(ops.Holder)}
 _ATTRIBUTE_CLASSES: dict[str, type] = {
     **{cls.__name__: cls for cls in (bool, int, str, Graph)},

@@ -46,7 +46,7 @@ _OTHER_RULES: dict[type[ops.ScalarOp], Callable[..., Wrapped]] = {
 
 def emit_scalar(site: CodeSite, op: ops.ScalarOp, operands: Sequence[Number]) -> Number:
     """The result of `op`. All operands have the same number of lanes. Outside a kernel no block is added."""
-    if isinstance(op, ops.Bounded):
+    if isinstance(op, ops.Bounded) or (isinstance(op, ops.Cast) and op.value.type is op.result.type):
         return operands[0]
     if op.name in _WRAPPING and op.result.type is I64:  # a short cut for half of all operations
         a, b = operands

@@ -12,7 +12,7 @@ from jitfront.ir.autodiff.rules import COMPLEX_RULES, SCALAR_RULES, STEPS, has_i
 from jitfront.ir.autodiff.surrogates import differentiated_operands
 from jitfront.ir.graph import Constant, Effect, Location, Op, Value, walk
 from jitfront.ir.structure import reached
-from jitfront.ir.types import F16, ArrayType, ListType, ScalarType, Type
+from jitfront.ir.types import ArrayType, ListType, ScalarType, Type
 
 
 class NoDerivative(Refusal):
@@ -107,8 +107,6 @@ class Activity(DataFlow):
                 raise NoDerivative(Reason.GRADIENT_IN_PYTHON("a container or a routine that only Python has"), op)
             if isinstance(op, (ops.Bitcast, ops.Reinterpret)) and any(map(self._varies, (op.operands[0], op.result))):
                 raise NoDerivative(Reason.NO_DERIVATIVE("a field, or a view with another dtype or other strides"), op)
-            if any(_is_half(x) and x in self for x in (*op.operands, *op.results) if not isinstance(x, Constant)):
-                raise NoDerivative(Reason.NO_DERIVATIVE("float16"), op)
             if not any(result in self for result in op.results) or op.results[0] in primal.inputs:
                 continue
             if isinstance(op, (ops.Box, ops.Unbox, ops.Read)):
@@ -118,7 +116,3 @@ class Activity(DataFlow):
         for op, variable in primal.writes:
             if primal.meets_python and primal.is_reachable(variable) and self._varies(variable):
                 raise NoDerivative(Reason.GRADIENT_MEMORY("an array that Python can also reach"), op)
-
-
-def _is_half(value: Value) -> bool:
-    return (value.type.element if isinstance(value.type, ArrayType) else value.type) is F16

@@ -132,7 +132,7 @@ def apply(function: Callable[..., Any], name: str | None, arguments: Sequence[An
             raise
         result = None
     is_float = isinstance(result, np.ndarray | np.generic) and result.dtype.kind == "f"
-    if is_float and any(map(_is_half, leaves((plain, named)))):  # compiled code lacks float16, so record it in float32
+    if is_float and any(map(_is_half, leaves((plain, named)))):  # not all functions compile for float16
         wide = apply(function, name, *_widened((tuple(arguments), keywords)))
         return _converted(wide, wrapped(function(*_unwrapped(tuple(arguments), []), **named), operands), operands)
     parts = result if isinstance(result, tuple | list) else [result]
@@ -145,7 +145,7 @@ def apply(function: Callable[..., Any], name: str | None, arguments: Sequence[An
 
 
 class CastBackward(Node):
-    """Between float16, which compiled code lacks, and float32."""
+    """Between float16 and float32, around a function that does not compile for the first."""
 
     def _run(self, gradients: list[Gradient]) -> Sequence[Gradient]:
         (edge,), (gradient,) = self._inputs, gradients

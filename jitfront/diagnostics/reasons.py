@@ -164,13 +164,13 @@ class Reason(enum.Enum):
     )
     GRADIENT_ARGUMENT = (
         "argument {} has no gradient, since it holds {}",
-        "pass float32 or float64 values, or leave the argument out of argnums",
+        "pass floats, or leave the argument out of argnums",
     )
     GRADIENT_RESULT = (
         "a gradient needs a result that is {}, not {}",
         "return one float, such as a sum, or with has_aux (value, aux); vjp takes any result",
     )
-    PRIMAL = "{}", "pass float32 or float64 values as primals, and anything else by a closure"
+    PRIMAL = "{}", "pass floats as primals, and anything else by a closure"
     TANGENT = "{}", "give jvp two tuples, and each tangent the nesting, shape and dtype of its primal"
     GRADIENT_NOT_COMPILED = "a gradient needs compiled code, and this call has none", "explain() says why"
     BACKWARD = (

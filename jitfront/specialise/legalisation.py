@@ -11,7 +11,7 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, Body
 from jitfront.ir.builder import Operand, as_value
 from jitfront.ir.graph import Value
-from jitfront.ir.types import BOOL, F16, F32, F64, I64, ScalarType
+from jitfront.ir.types import BOOL, F16, I64, ScalarType
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.naming import unsupported_dtype
 
@@ -22,30 +22,24 @@ def refusal(type: ScalarType) -> Unsupported:
 
 
 class LegalisingBuilder(ArrayBuilder):
-    """As in NumPy, an operation on float16 is done in float32 and then rounded. `library/dtypes/` computes on times."""
+    """Any builder computes on float16, by way of float32. `library/dtypes/` computes on times."""
 
     legalised: frozenset[ScalarType] = frozenset()
     """The logical types that it has computed with."""
 
     def apply(self, name: ops.Function, *operands: Operand) -> Value:
-        if not isinstance(first := operands[0], Value) or not first.scalar_type.is_logical:
-            return super().apply(name, *operands)
-        if first.type is not F16 or name == "nextafter":
-            raise refusal(first.scalar_type)
-        return self._rounded(self.apply(name, *(self.cast(x, F32) for x in operands)))
-
-    def _rounded(self, value: Value) -> Value:
-        return self.cast(value, F16) if value.type is F32 else value
+        if isinstance(first := operands[0], Value) and first.scalar_type.is_logical:
+            if first.type is not F16 or name == "nextafter":
+                raise refusal(first.scalar_type)
+        return super().apply(name, *operands)
 
     def cast(self, operand: Operand, type: ScalarType) -> Value:
         value = as_value(operand)
         if (source := value.scalar_type) is type or not (source.is_logical or type.is_logical):
             return super().cast(value, type)
         self.legalised |= {x for x in (source, type) if x.is_logical}
-        if source is F16 and type.kind in "biufc":
-            return self.cast(super().cast(value, F32), type)
-        if type is F16 and source.kind in "biufc":
-            return super().cast(self.cast(value, F64 if source.real is F64 else F32), F16)
+        if source.kind in "biufc" and type.kind in "biufc":
+            return super().cast(value, type)
         if source.kind in "mM" and type is BOOL:
             return self.cast(self.bitcast(value, I64), BOOL)
         if source.kind in "biu" and type.kind in "mM" and type.dtype != "M8":  # a date with no unit can only be NaT
@@ -62,15 +56,11 @@ class LegalisingBuilder(ArrayBuilder):
 
         def term(indices: list[Value]) -> Value:
             nonlocal own
-            if not (own := (value := body(indices)).scalar_type).is_logical:
+            if not (own := (value := body(indices)).scalar_type).is_logical or own is F16:
                 return value
-            if own is F16:
-                return self.cast(value, F32)
             if own.kind == "V" or kind not in ("minimum", "maximum"):
                 raise refusal(own)
             return self.subtract(self.bitcast(value, I64), shift)
 
         result = super().reduce(kind, sizes, term)
-        if not own.is_logical:
-            return result
-        return self._rounded(result) if own is F16 else self.bitcast(self.add(result, shift), own)
+        return self.bitcast(self.add(result, shift), own) if own.kind in "mM" else result

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from observe import bits, outcome
 
-from jitfront import CompileError, grad, jit
+from jitfront import grad, jit
 from jitfront.codegen import engine
 
 EVERY = np.arange(2**16, dtype=np.uint16).view(np.float16)
@@ -87,5 +87,4 @@ def test_data_may_be_float16_under_a_gradient():
     data, w = np.arange(4, dtype=np.float16), np.ones(4)
     slope = jit(grad(lambda w, data: (w * w * data).sum()), fullgraph=True)
     assert slope(w, data).tolist() == [0, 2, 4, 6]
-    with pytest.raises(CompileError, match="float16"):
-        jit(grad(lambda w: (w.astype(np.float16) * 2).astype(float).sum()), fullgraph=True)(w)
+    assert jit(grad(lambda w: (w.astype(np.float16) * 2).astype(float).sum()), fullgraph=True)(w).tolist() == [2] * 4
