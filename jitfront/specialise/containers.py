@@ -39,7 +39,7 @@ from jitfront.specialise.lattice import (
 )
 from jitfront.specialise.makers import frozen
 from jitfront.specialise.materialise import box, give_identity, pycall
-from jitfront.specialise.native_records import storable
+from jitfront.specialise.native_records import list_site_of_field, storable
 from jitfront.specialise.phis import phi_operands
 from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import side_exit
@@ -103,6 +103,9 @@ def try_constant(ctx: Context, value: Abstract) -> None:
 
 def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
     decisions, content = ctx.decisions, make_list(items)
+    is_undecided = ctx.site not in decisions.list_items and ctx.site not in decisions.escaped
+    if is_undecided and (shared := list_site_of_field(ctx)) and shared != ctx.site:
+        decisions.merged_lists.setdefault(ctx.site, shared)
     _follow_other_copies(ctx)
     site = creation_site(ctx)
     if site in decisions.escaped:

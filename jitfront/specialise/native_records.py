@@ -15,6 +15,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any, NoReturn, cast
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.frontend.cfg import Immediate
 from jitfront.ir import ops
 from jitfront.ir.builder import placeholder
 from jitfront.ir.graph import Op, Value
@@ -34,6 +35,7 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     Model,
+    NativeList,
     NativeRecord,
     Site,
     Virtual,
@@ -173,6 +175,19 @@ def _notice_link(ctx: Context, holder: VirtualContainer, value: Abstract) -> Non
         if any(label.repeats for at in ctx.position.chain() for label in at.activation.open_loops.values()):
             sites.add(site)
             raise Restart
+
+
+def list_site_of_field(ctx: Context) -> Site | None:
+    """For a list that is made here and goes straight into a field: the site of those that records have there."""
+    at = ctx.position
+    match at.basic_block.instructions[at.step : at.step + 3]:
+        case [made, holder, store] if store.calls(setattr) and store.operands[1::2] == (holder.target, made.target):
+            cls, name = class_of(at.registers.get(holder.name or "", UNBOUND)), store.operands[2]
+            layout = ctx.decisions.list_items.get(_site_of_class(cls)) if holder.opcode == "load_local" else None
+            held = fields_of(layout).get(name.value) if layout and isinstance(name, Immediate) else None
+            if isinstance(held, NativeList) and _is_possible_here(ctx):
+                return ctx.decisions.list_site(held.site)
+    return None
 
 
 def classes_without_objects(ctx: Context) -> list[type]:
