@@ -23,7 +23,7 @@ from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import first_choice, split
 from jitfront.specialise.folding import fold
-from jitfront.specialise.handlers import ErrstateBlock
+from jitfront.specialise.handlers import ManagedBlock
 from jitfront.specialise.logical_dtypes import checked_call
 from jitfront.specialise.makers import generator, partial, unwrapped
 from jitfront.specialise.materialise import allocated, box, is_root, is_view, object_for
@@ -168,6 +168,8 @@ def resolve(
     ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
 ) -> Abstract | Invocation:
     """As `call`, but what remains to be inlined is left to the caller, so that the recursion is shallower."""
+    if ctx.interceptor and (intercepted := ctx.interceptor.call(ctx, function, arguments, keywords, direct)):
+        return intercepted
     if ctx.dialect and direct and not ctx.position.activation.library:
         if translated := ctx.dialect(ctx, function, arguments):
             return translated
@@ -238,8 +240,8 @@ def _resolve_value(
             return resolve(ctx, inner, [*leading, *arguments], named | keywords, direct)
         case Virtual() if function.maker in (operator.attrgetter, operator.itemgetter):
             return resolve(ctx, Const(call_getter), [function, *arguments], keywords, direct)
-        case Virtual() if function.maker is ErrstateBlock:
-            return NONE  # the `__exit__` of an errstate that Python was never told of
+        case Virtual() if function.maker is ManagedBlock:
+            return NONE  # the `__exit__` of a manager that Python was never told of
         case Virtual() if function.maker is getattr:
             receiver, name = function.items
             descriptor = call(ctx, Const(method_of), [receiver, name], {}, False)

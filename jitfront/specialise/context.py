@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import field
 from types import CodeType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.ir import ops
@@ -192,6 +192,30 @@ class Mark(NamedTuple):
     unchecked: tuple[tuple[Op, Checks], ...]
 
 
+class Interceptor(Protocol):
+    """Gives a meaning to the calls on a kind of value that the library does not know, such as tensors."""
+
+    def call(
+        self, ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+    ) -> Abstract | None:
+        """It sees every call first. None leaves that its usual meaning."""
+
+    def template_of(self, example: Any) -> Abstract | None:
+        """For one of its values that is read at run time."""
+
+    def needs_items(self, ctx: Context, sequence: Abstract) -> bool:
+        """Whether a loop over this has to be unrolled."""
+
+    def enter_loop(self) -> None:
+        """Before each loop that stays one, apart from those inside one instruction."""
+
+    def can_resume(self) -> bool:
+        """False while Python could not take over from here. Tests that can wait then do."""
+
+    def finish(self, ctx: Context, body: Region) -> None:
+        """Once the whole function has been interpreted."""
+
+
 class Context:
     """What the interpreter and the library's rules share. `b` builds the body, and `entry` the guards."""
 
@@ -229,6 +253,7 @@ class Context:
         self.unrolled_calls = 0  # recursive calls that were inlined
         self.dialect: Callable[[Context, Abstract, Sequence[Abstract]], Abstract | None] | None = None
         """Inside a helper of Numba's: gives the result of a call that means something else there."""
+        self.interceptor: Interceptor | None = decisions.interceptor() if decisions.interceptor else None
         self.mapping = False  # whether this is inside the function of a `map`
         self.being_sorted: tuple[Abstract, ...] = ()  # the lists whose key functions this is inside
         self.transforms: tuple[Hashable, ...] = ()  # see `transformed_by`; the outermost first

@@ -110,6 +110,8 @@ class Decisions:
     """The lines that make arrays of which Python has the address, or a weak reference."""
     run_body: Callable[..., Abstract] | None = None
     """Set by a rule that has to transform the whole function: `run_body(ctx, activation, parameters)` is its result."""
+    interceptor: Callable[[], Any] | None = None
+    """Set by a rule that has to see every call: it makes the `Interceptor` of each attempt."""
     provenance: Provenance = field(default_factory=Provenance)
     """What all the attempts have looked at, since those that were given up have shaped the last."""
 
@@ -126,8 +128,12 @@ class Decisions:
 
     def take_back(self, *subjects: Hashable) -> NoReturn:
         """Restart with these known in full, and without all that was decided for their sake."""
-        needed = self.needed_in_full.union(subjects)
-        vars(self).update(vars(Decisions(constexpr_results=self.constexpr_results, needed_in_full=needed)))
+        self.needed_in_full.update(subjects)
+        self.start_afresh()
+
+    def start_afresh(self) -> NoReturn:
+        kept = {name: vars(self)[name] for name in ("constexpr_results", "needed_in_full", "interceptor")}
+        vars(self).update(vars(Decisions(**kept)))
         raise Restart
 
     def held_by(self, values: Iterable[Abstract]) -> list[Abstract]:

@@ -419,7 +419,9 @@ def _examples_of(ctx: Context, holder: External) -> list[Any]:
 def _likely(
     ctx: Context, site: Site, holder: External, subject: Hashable, examples: Iterable[Any], profiled: Templates
 ) -> Templates:
-    templates = [*profiled, *written_templates(ctx, holder, subject), *map(template_of, examples)]
+    own = ctx.interceptor.template_of if ctx.interceptor else None
+    held = ((own and own(example)) or template_of(example) for example in examples)
+    templates = [*profiled, *written_templates(ctx, holder, subject), *held]
     if holder.source is not None or not profiled:  # any object of a class has shown more than one store can
         ctx.accesses.note_guess(site, Guess(holder.example, subject, distinct(templates), next_serial()))
     return templates

@@ -83,8 +83,8 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
         for operand in operands:
             give_identity(ctx, operand)
     thunk = externals.caller_for(ctx, ctx.position, keywords)
-    errstates = handlers.open_blocks(ctx, handlers.ErrstateBlock)
-    if errstates and operands[0] in (Const(np.seterr), Const(np.seterrcall)):
+    blocks = handlers.open_blocks(ctx, handlers.ManagedBlock)
+    if blocks and operands[0] in (Const(np.seterr), Const(np.seterrcall)):
         raise GiveUp(Reason.ERRSTATE("np.seterr() inside np.errstate()"))
 
     def placed(*operands: Abstract) -> Virtual:
@@ -93,8 +93,8 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
         if variables:
             frame = introspection.FrameWithVariables(activation.code, location.line, thunk.__globals__, keywords)
             call = Virtual(frame, (make_dict(variables), *operands))
-        for block in reversed(errstates):
-            call = Virtual(handlers.under_errstate, (block.items[1], Const(call.maker), *call.items))
+        for block in reversed(blocks):
+            call = Virtual(handlers.under_manager, (block.items[1], block.items[3], Const(call.maker), *call.items))
         return call
 
     function, *arguments = operands

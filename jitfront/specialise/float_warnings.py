@@ -87,7 +87,7 @@ def _can_copy(value: Abstract) -> bool:
 
 def _kinds_that_warn(ctx: Context) -> list[str]:
     modes: dict[str, str] = {}
-    for block in handlers.open_blocks(ctx, handlers.ErrstateBlock):
+    for block in handlers.open_blocks(ctx, handlers.ManagedBlock):
         settings = dict(concrete(block.items[1]))
         modes.update((kind, mode) for kind in _KINDS if (mode := settings.get(kind) or settings.get("all")))
     return [kind for kind in _KINDS if modes.get(kind) != "ignore"]
@@ -95,7 +95,7 @@ def _kinds_that_warn(ctx: Context) -> list[str]:
 
 def _rehearse(settings: Any, thunk: Callable[..., object], *operands: object) -> None:
     """Make the call on copies, for its warnings alone, where Python cannot take over."""
-    handlers.under_errstate(settings, thunk, *map(_copied, operands))
+    handlers.under_manager(settings, np.errstate, thunk, *map(_copied, operands))
 
 
 def _copied(value: Any) -> Any:

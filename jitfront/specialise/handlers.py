@@ -1,4 +1,4 @@
-"""Finds the handler for an error, and keeps track of the `except` and `with np.errstate` blocks that are open.
+"""Finds the handler for an error, and keeps track of the open `except` blocks and those like `with np.errstate`.
 
 Compiled code does not tell Python that it has entered such a block. The register that the CFG needs in order to leave
 the block holds a `Virtual` of an `OpenBlock`, and Python is told only if it takes over.
@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Handler
@@ -48,28 +46,29 @@ class ExceptBlock:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ErrstateBlock:
-    """An open `with np.errstate(...)`."""
+class ManagedBlock:
+    """An open `with cls(**settings)`, for a class such as `np.errstate` that only sets a mode until it is left."""
 
     depth: int
     settings: tuple[tuple[str, str], ...]
     outer: Handler | None  # that of the code around the `with`
+    cls: type
 
     def enter(self) -> Any:
-        manager = errstate(self.settings)
-        manager.__enter__()
-        return manager.__exit__
+        made = manager(self.settings, self.cls)
+        made.__enter__()
+        return made.__exit__
 
 
-OpenBlock = ExceptBlock | ErrstateBlock
+OpenBlock = ExceptBlock | ManagedBlock
 
 
-def errstate(settings: Any) -> np.errstate:
-    return np.errstate(**dict(settings))
+def manager(settings: Any, cls: type) -> Any:
+    return cls(**dict(settings))
 
 
-def under_errstate(settings: Any, thunk: Callable[..., Any], *arguments: Any) -> Any:
-    with errstate(settings):
+def under_manager(settings: Any, cls: type, thunk: Callable[..., Any], *arguments: Any) -> Any:
+    with manager(settings, cls):
         return thunk(*arguments)
 
 
@@ -97,7 +96,7 @@ def open_blocks(ctx: Context, *kinds: type[OpenBlock]) -> list[Virtual]:
 
 
 def open_block(ctx: Context, kind: type[OpenBlock], *items: Abstract) -> Virtual:
-    around = open_blocks(ctx, ExceptBlock, ErrstateBlock)
+    around = open_blocks(ctx, ExceptBlock, ManagedBlock)
     return Virtual(kind, (Const(concrete(around[-1].items[0]) + 1 if around else 0), *items))
 
 
@@ -112,13 +111,13 @@ def find_handler(ctx: Context) -> tuple[Position, Handler] | None:
 
 
 def handler_in(position: Position) -> Handler | None:
-    """Where an error goes in one frame. It skips the handler of `with np.errstate`, which only passes it on."""
+    """Where an error goes in one frame. It skips the handler of a `ManagedBlock`, which only passes it on."""
     handler, live = position.basic_block.handler, position.activation.structure.live
     while handler is not None:
-        manager = position.registers.get(exit_method_of(position.activation.cfg, handler), NONE)
-        if not made_by(manager, ErrstateBlock):
+        block = position.registers.get(exit_method_of(position.activation.cfg, handler), NONE)
+        if not made_by(block, ManagedBlock):
             break
-        outer: Handler | None = concrete(manager.items[2])
+        outer: Handler | None = concrete(block.items[2])
         if outer and not live[outer.block][0] - {outer.target} <= live[handler.block][0]:
             break
         handler = outer

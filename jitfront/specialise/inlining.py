@@ -146,7 +146,7 @@ def _may_be_called(ctx: Context, activation: Activation) -> bool:
     is_recursive = any(x.remedy and x.remedy[1] is activation.code for x in ctx.open_outlines)
     if is_recursive or len(ctx.open_outlines) >= _MAX_NESTED:
         return False
-    return not handlers.open_blocks(ctx, handlers.ErrstateBlock, handlers.ExceptBlock)
+    return not handlers.open_blocks(ctx, handlers.ManagedBlock, handlers.ExceptBlock)
 
 
 def _is_too_much(ctx: Context, copies: Copies) -> bool:

@@ -65,7 +65,8 @@ class Stepper:
             if line != activation.line_start[0]:
                 activation.line_start = line, len(ctx.watched)
             if DROPPED in ctx.state.changed and activation.resumable:
-                after_dropping(ctx)
+                if not ctx.interceptor or ctx.interceptor.can_resume():
+                    after_dropping(ctx)
         elif activation.exits_only:
             take_snapshot(ctx)
 
@@ -116,7 +117,10 @@ class Stepper:
     def forget_snapshot(self) -> None:
         """Before a loop, so that Python never has to redo more than one iteration."""
         activation = self.activation
-        if activation.resumable or (activation.exits_only and EFFECTS_IN_GENERATORS in self.ctx.decisions.fixed):
+        if interceptor := self.ctx.interceptor:  # it may leave Python no later place to resume from
+            if not activation.is_atomic:
+                interceptor.enter_loop()
+        elif activation.resumable or (activation.exits_only and EFFECTS_IN_GENERATORS in self.ctx.decisions.fixed):
             self.ctx.side_effect()
 
     def run_block(self, node: int) -> None:

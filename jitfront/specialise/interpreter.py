@@ -70,6 +70,8 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
         if ctx.decisions.run_body:
             on_return(ctx.decisions.run_body(ctx, activation, parameters))
         Interpreter(ctx, activation, on_return).enter(parameters).run_from(0)
+    if ctx.interceptor:
+        ctx.interceptor.finish(ctx, body)
     record_completion.complete(ctx, body, returned)
     nested_tables.escape_unfit(ctx, body, returned)
     close_graphs(ctx, body)

@@ -77,7 +77,7 @@ class ForLoop:
         remaining = iterators.remaining(ctx, at)
         count = known(remaining)
         self._set_iterator(at)  # it keeps what it refers to alive
-        if count is not None and self._must_unroll(count):
+        if count is not None and (self._must_unroll(count) or self._is_intercepted(at, count)):
             self._unrolled()
         elif count is None or not (iterators.wants_unrolling(at, count) or self._walks_tree(at, count)):
             is_short = count is not None and count <= MAX_UNROLLED and iterators.has_fixed_length(at)
@@ -96,6 +96,11 @@ class ForLoop:
             fixed.add(in_any_call)
         return self.site in fixed or (in_any_call in fixed and count <= _FEW_ITEMS)
 
+    def _is_intercepted(self, at: Virtual, count: int) -> bool:
+        if (interceptor := self.ctx.interceptor) is None or count > containers.MAX_ITEMS:
+            return False
+        return any(interceptor.needs_items(self.ctx, sequence) for sequence in iterators.sequences(at))
+
     def _is_in_recursion(self) -> bool:
         codes = [id(position.code) for position in self.ctx.position.chain()]
         return len(set(codes)) < len(codes)
@@ -113,7 +118,7 @@ class ForLoop:
         ctx, sequences = self.ctx, iterators.sequences(at)
         if self.stepper.activation.library and not all(map(rolling.is_external, sequences)):
             return None  # the library counts on the unrolling of its own tuples and lists
-        if not has_python(ctx) or ctx.b.kernel is not None or ctx.policy.frozen is not None:
+        if not has_python(ctx) or ctx.b.kernel is not None or ctx.policy.frozen is not None or ctx.interceptor:
             return None
         place = tuple((id(position.code), position.block, position.step) for position in ctx.position.chain())
         return None if self._is_in_recursion() or place in ctx.decisions.needed_in_full else place

@@ -60,7 +60,7 @@ from jitfront.specialise.values import (
 SomeMaterialise = TypeVar("SomeMaterialise", bound=ops.Materialise)
 
 _DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list: "list", protocol.build_dict: "dict"}
-_WITH_IDENTITY = (protocol.make_function, partial, MethodType, getattr, *DICT_VIEWS)
+WITH_IDENTITY: list[Any] = [protocol.make_function, partial, MethodType, getattr, *DICT_VIEWS]
 _BOXED_BY_VALUE = "boxed by value"  # a builder's key for whether any tuple is, as looking one up means hashing it
 _BOXED_AT_ONCE, _MERGED = "boxed at once", "merged with other arrays"  # each with a site, in `Decisions.fixed`
 _MAX_SHARING = 64
@@ -247,7 +247,7 @@ def _object_key(value: Abstract) -> Hashable | None:
             if type(option) is Virtual or (type(option) is Array and _object_key(option)):
                 return value
         return None
-    is_made_anew = not is_root(value) if isinstance(value, Array) else made_by(value, *_WITH_IDENTITY)
+    is_made_anew = not is_root(value) if isinstance(value, Array) else made_by(value, *WITH_IDENTITY)
     return value if is_made_anew else None
 
 

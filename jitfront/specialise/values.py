@@ -235,7 +235,7 @@ _PYTHON_DATA = (int, bool, type(None), str, float, complex, bytes, frozenset, ty
 _OTHER_DATA = (np.number, np.bool_, np.dtype, np.finfo, np.iinfo, enum.Enum)
 _DATA_MAKERS = (protocol.build_tuple, slice, range)
 _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
-_MADE_CLASSES: dict[Any, type] = {
+MADE_CLASSES: dict[Any, type] = {
     **dict.fromkeys((from_words, *INT_OPERATORS.values()), int),
     protocol.build_tuple: tuple,
     frozen: tuple,
@@ -332,7 +332,7 @@ def class_of(value: Abstract) -> type | None:
     if type(value) is Buffer:
         return value.cls  # type: ignore[no-any-return]
     if type(value) is Virtual:
-        return value.maker if isinstance(value.maker, type) else _MADE_CLASSES.get(value.maker)
+        return value.maker if isinstance(value.maker, type) else MADE_CLASSES.get(value.maker)
     if type(value) is Scalar:
         return _PYTHON_CLASSES[value.type] if value.python else value.type.dtype.type
     if type(value) is VirtualContainer or type(value) is NativeRecord:

@@ -67,7 +67,7 @@ def errstate(ctx: Context, **settings: Abstract) -> Abstract:
     modes = {name: ctx.constant(mode, "the mode") for name, mode in settings.items()}
     if not all(name in _FLOAT_ERRORS and mode in ("ignore", "warn", None) for name, mode in modes.items()):
         raise Unsupported(Reason.ERRSTATE("np.errstate() with anything but 'ignore' and 'warn'", call="np.errstate()"))
-    return Virtual(handlers.errstate, (lift(tuple(modes.items())),))
+    return Virtual(handlers.manager, (lift(tuple(modes.items())), Const(np.errstate)))
 
 
 def _method(ctx: Context, manager: Abstract, name: str) -> Abstract:
@@ -78,12 +78,12 @@ def _method(ctx: Context, manager: Abstract, name: str) -> Abstract:
 
 @rule(protocol.exit_method)
 def exit_method(ctx: Context, manager: Abstract) -> Abstract:
-    if made_by(manager, handlers.errstate):
+    if made_by(manager, handlers.manager):
         around = ctx.position.activation.cfg.blocks[ctx.position.block].handler
-        return handlers.open_block(ctx, handlers.ErrstateBlock, manager.items[0], Const(around))
+        return handlers.open_block(ctx, handlers.ManagedBlock, manager.items[0], Const(around), manager.items[1])
     return bound_method(_method(ctx, manager, "__exit__"), manager)
 
 
 @rule(protocol.enter_context)
 def enter_context(ctx: Context, manager: Abstract) -> Abstract | TailCall:
-    return NONE if made_by(manager, handlers.errstate) else TailCall(_method(ctx, manager, "__enter__"), (manager,), {})
+    return NONE if made_by(manager, handlers.manager) else TailCall(_method(ctx, manager, "__enter__"), (manager,), {})
