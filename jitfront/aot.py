@@ -4,19 +4,35 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Literal, overload
 
 from jitfront.codegen import startup, system
 from jitfront.codegen.interruptions import LOCK
-from jitfront.export.aot import BuildError, Built
+from jitfront.export.aot import BuildError, Built, BuiltWithWheel
 
-__all__ = ["BuildError", "Built", "build"]
+__all__ = ["BuildError", "Built", "BuiltWithWheel", "build"]
+
+_Place = str | os.PathLike[str]
 
 
-def build(file: str | os.PathLike[str], directory: str | os.PathLike[str], cpu: str | None = None) -> Built:
+@overload
+def build(file: _Place, directory: _Place, cpu: str | None = None, *, wheel: Literal[False] = False) -> Built: ...
+
+
+@overload
+def build(file: _Place, directory: _Place, cpu: str | None = None, *, wheel: Literal[True]) -> BuiltWithWheel: ...
+
+
+@overload
+def build(file: _Place, directory: _Place, cpu: str | None = None, *, wheel: bool) -> Built | BuiltWithWheel: ...
+
+
+def build(file: _Place, directory: _Place, cpu: str | None = None, *, wheel: bool = False) -> Built | BuiltWithWheel:
     """Run `file`, and compile each of its functions that has an `input_signature` into `directory`.
 
-    With no `cpu` the code runs on any machine of this architecture, and picks its vectors when it is loaded. Code that
-    needs Python is a `CompileError`, and any other cause a `BuildError`. An earlier build then stays whole.
+    With no `cpu` the code runs on any machine of this architecture, and picks its vectors when it is loaded. `wheel`
+    adds a wheel of the Python module. Code that needs Python is a `CompileError`, and any other cause a `BuildError`.
+    An earlier build then stays whole.
     """
     try:
         startup.require_compiler()
@@ -25,4 +41,4 @@ def build(file: str | os.PathLike[str], directory: str | os.PathLike[str], cpu: 
     with LOCK:
         from jitfront.export.aot import building
 
-    return building.build(Path(file), Path(directory), cpu)
+    return building.build(Path(file), Path(directory), cpu, wheel)

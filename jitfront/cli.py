@@ -87,6 +87,7 @@ def _parser() -> _Parser:
         help="build for one CPU alone: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4, or a name like haswell"
         " (default: for all, chosen when the code is loaded)",
     )
+    aot.add_argument("--wheel", action="store_true", help="also write a wheel of the Python module")
     aot.set_defaults(run=_build)
     return parser
 
@@ -169,6 +170,6 @@ def _build(options: argparse.Namespace) -> None:
     from jitfront import aot
 
     try:
-        print(*aot.build(options.file, options.output, options.cpu), sep="\n")
+        print(*aot.build(options.file, options.output, options.cpu, wheel=options.wheel), sep="\n")
     except (aot.BuildError, CompileError) as error:
         raise _UserError(str(error)) from None

@@ -14,7 +14,7 @@ import numpy.typing as npt
 from jitfront.errors import SignatureError
 
 _SCALAR_CLASSES = (int, float, bool)
-_DEEPEST = 16
+DEEPEST = 16
 
 
 def _whole(value: Any, what: str) -> int:
@@ -176,8 +176,8 @@ def _entry(name: str, given: Any, depth: int = 0) -> Entry:
     if type(given) not in (tuple, list, dict) and not (isinstance(given, tuple) and hasattr(given, "_fields")):
         kinds = "a Spec, an array, int, float, bool, or a tuple, list or dict of those"
         raise TypeError(f"input_signature for {name} must be {kinds}, not {given!r}")
-    if depth == _DEEPEST:
-        raise TypeError(f"input_signature for {name} is nested more than {_DEEPEST} deep")
+    if depth == DEEPEST:
+        raise TypeError(f"input_signature for {name} is nested more than {DEEPEST} deep")
     items = dict(given if type(given) is dict else enumerate(given))
     if any(type(key) not in (str, int) for key in items):
         raise TypeError(f"input_signature for {name} must have strings or ints as its keys, not {list(items)}")

@@ -32,7 +32,7 @@ def rebuilt(graph: Graph, rebuild: Callable[[Graph], Graph]) -> Graph:
     copies = {each: rebuild(each) for each in graph.with_callees()}
     if len(copies) > 1:
         for call in (op for each in copies.values() for op in each.body.walk() if isinstance(op, ops.Call)):
-            call.function = copies[call.function]
+            call.function = copies.get(call.function, call.function)  # `rebuild` may have added the call
     return copies[graph]
 
 

@@ -122,6 +122,7 @@ def _gradient_function(fn: Any, argnums: Any, has_aux: Any, with_value: bool) ->
         raise TypeError(f"argnums must be an int or a tuple of ints, not {argnums!r}")
     options = argnums if type(argnums) is int else numbers, bool(has_aux), with_value
     jitted = compiled(differentiating(_inlinable(fn), *options), fn, options)
+    vars(jitted.py_func)["takes_arguments_of"] = fn  # and so is exported with its signature
     vars(jitted)["__reduce_ex__"] = lambda protocol: (_gradient_function, (fn, *options))
     return jitted
 
@@ -169,7 +170,7 @@ def compiled(wrapper: Any, fn: Any, key: Hashable = None, warns: bool = True) ->
         origin = inner.__code__
     name = f"{wrapper.__name__} of {getattr(inner, '__qualname__', type(inner).__name__)}"
     wrapper.__code__ = _own_code(wrapper.__code__, name, id(origin), origin, key)
-    wrapper.__qualname__ = name
+    wrapper.__qualname__, wrapper.__wrapped__ = name, fn  # so that it has the parameters of `fn`
     if not options.config.fullgraph:  # past the limit there is no Python to run instead
         options = replace(options, config=replace(options.config, recompile_limit=sys.maxsize))
     jitted = wrapper.compiled = jit_wrapper(as_user_code(wrapper), inner, options, warns)

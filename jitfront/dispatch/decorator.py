@@ -13,6 +13,7 @@ from jitfront.codegen.interruptions import LOCK
 from jitfront.dispatch.cache import Cache, cache_for
 from jitfront.dispatch.config import JitConfig, Mode, configure, is_disabled
 from jitfront.dispatch.definition import CacheInfo, Settings, definition_of
+from jitfront.dispatch.forwarding import only_forwards, with_named_parameters
 from jitfront.dispatch.jitted import Jitted, JittedInstance
 from jitfront.signature import Signature
 
@@ -98,7 +99,9 @@ class Decorator:
         if cache is not None:
             return Jitted(target, cache, self)
         if isinstance(target, Jitted | FunctionType):
-            return self._function(target.py_func if isinstance(target, Jitted) else target)
+            function = target.py_func if isinstance(target, Jitted) else target
+            needs_names = self.input_signature and only_forwards(function)
+            return self._function(with_named_parameters(target) if needs_names else function)
         if isinstance(target, staticmethod | classmethod):
             return type(target)(self(target.__func__))
         if isinstance(target, MethodType):

@@ -134,9 +134,10 @@ def pin(ctx: Context, example: Any, source: Source) -> EntryGuard:
 
 
 def _is_declared(ctx: Context, source: Source) -> bool:
-    """Whether `mutable` or the signature has made it a run-time input."""
+    """Whether `mutable` or the signature has made it a run-time input. A signature fixes a dict's keys."""
     declared = ctx.decisions.declared
-    return argument_of(source) in ctx.policy.specs or (bool(declared) and not declared.isdisjoint(source.chain()))
+    is_specified = argument_of(source) in ctx.policy.specs and Keys not in map(type, source.chain())
+    return is_specified or (bool(declared) and not declared.isdisjoint(source.chain()))
 
 
 def _is_provisional(ctx: Context, example: int, source: Source) -> bool:

@@ -1,5 +1,6 @@
 """What `save_ir` takes and refuses, and what `load_ir` makes of bad files."""
 
+import functools
 import hashlib
 import inspect
 import json
@@ -10,7 +11,6 @@ import re
 import struct
 import subprocess
 import sys
-from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -142,7 +142,7 @@ def test_other_exceptions_become_their_nearest_listed_base(path):
         assert (caught.type, caught.value.args) == (cls, (message,))
 
 
-Pair, LOG = namedtuple("Pair", "a b"), []
+LOG = []
 
 
 def prints(a):
@@ -157,16 +157,12 @@ def appends_to_a_global(a):
     LOG.append(a[0])
 
 
-def returns_a_named_tuple(a):
-    return Pair(a, a)
-
-
 def returns_a_dtype(a):
     return a.dtype
 
 
-def solves(a):
-    return np.linalg.solve(np.outer(a, a), a)
+def finds_eigenvalues(a):
+    return np.linalg.eigvalsh(np.outer(a, a))
 
 
 def uses_pythons_math(a):
@@ -183,9 +179,8 @@ def leaves(a):
         prints,
         writes_a_constant,
         appends_to_a_global,
-        returns_a_named_tuple,
         returns_a_dtype,
-        solves,
+        finds_eigenvalues,
         uses_pythons_math,
         leaves,
     ],
@@ -247,13 +242,21 @@ def returning(operands, materialisation):
     return f"%r: object = box {operands} [materialisation={materialisation}]\nreturn %r"
 
 
+def holding(holds, default=""):
+    """The version 5 file, with this in its first parameter."""
+    description, data = split(VERSION_1.with_name("version5.jfir").read_bytes())
+    description["parameters"][0] |= {"holds": holds, "default": default}
+    return sealed(description, data, version=5)
+
+
+LINALG = "numpy.linalg._umath_linalg"
 CALL = '("call", ("value", 0), ("value", 1))'
 BAD_FILES = {
     "empty": lambda: b"",
     "not a saved graph": lambda: b"\x80\x04cos\nsystem\n",
     "cut short": lambda: VERSION_1.read_bytes()[:-1],
     "checksum": lambda: VERSION_1.read_bytes() + b"\0",
-    "version 5": lambda: sealed(b"{}", b"", version=5),
+    "version 6": lambda: sealed(b"{}", b"", version=6),
     "too large.*graph": lambda: struct.pack("<8sIIQ", b"JITFRONT", 1, 2**22 + 1, 0),
     "too large.*constants": lambda: struct.pack("<8sIIQ", b"JITFRONT", 1, 0, 2**63),
     "nested too deeply": lambda: sealed(b"[" * 1_000_000, b""),
@@ -264,7 +267,18 @@ BAD_FILES = {
     "impossible shape": lambda: edited(constants=[[-3, -2]]),
     "no name for a parameter": lambda: edited(parameters=lambda old: [old[0] | {"name": "x)"}, *old[1:]]),
     "does not take the parameters": lambda: edited(parameters=[]),
-    "only gufunc": lambda: edited(graph=lambda old: old.replace("numpy:matmul", "os:getcwd")),
+    "gufunc 'os:getcwd' is not": lambda: edited(graph=lambda old: old.replace("numpy:matmul", "os:getcwd")),
+    "eigvals' is not allowed": lambda: edited(graph=lambda old: old.replace("numpy:matmul", f"{LINALG}:eigvals")),
+    "inv takes other arrays": lambda: edited(graph=lambda old: old.replace("numpy:matmul", f"{LINALG}:inv")),
+    "cannot hold .'set'": lambda: holding(["set", [0], [""]]),
+    "cannot hold .'dict'": lambda: holding(["dict", ["a", "a"], ["", ""]]),
+    "cannot hold .'list'": lambda: holding(["list", [1], [""]]),
+    "cannot hold .'namedtuple'": lambda: holding(["namedtuple", ["a b"], [""]]),
+    "cannot hold .'tuple'": lambda: holding(functools.reduce(lambda inner, _: ["tuple", [0], [inner]], range(17), "")),
+    "does not take the parameters and": lambda: holding(["tuple", [0, 1], ["", ""]]),
+    "only a number can have a default": lambda: holding(["tuple", [0], [""]], default="1.0"),
+    "'P a.b'.* is not allowed": lambda: alone(returning("@0, @1", CALL), ["namedtuple", "P a.b"], "1"),
+    "an item for each field": lambda: alone(returning("@0, @1", CALL), ["namedtuple", "P a b"], "1"),
     "'eval'.* is not allowed": lambda: alone(returning("@0, @1", CALL), ["text", "eval"], "1"),
     "'SystemExit'.* is not allowed": lambda: alone(
         f"raise @0, @1 [materialisation={CALL}]", ["error", "SystemExit"], "1"
@@ -360,15 +374,15 @@ ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
 
 
 def samples(path):
-    yield split(VERSION_1.read_bytes())
+    yield *split(VERSION_1.read_bytes()), 1
     for name in ("recursive_fill", "views", "varied_results"):
         save_ir(CASES[name][0], path, CASES[name][1])
-        yield split(path.read_bytes())
+        yield *split(path.read_bytes()), format.VERSION
 
 
 def test_fuzzing_the_parser_and_the_verifier(path):
     rng, outcomes = random.Random(1), set()
-    for description, _ in samples(path):
+    for description, *_ in samples(path):
         for _ in range(ROUNDS):
             try:
                 graph = text.parse(mutated(description["graph"], rng), description["objects"])
@@ -385,14 +399,14 @@ def test_fuzzing_the_parser_and_the_verifier(path):
 def test_fuzzing_the_loader_behind_a_right_checksum(path):
     """Some of what is accepted is compiled too. None of it is called: nothing proves its indices."""
     rng, accepted = random.Random(2), []
-    for description, data in list(samples(path)):
+    for description, data, version in list(samples(path)):
         for attempt in range(ROUNDS):
             changed = (
                 mutated_json(description, rng)
                 if attempt % 3 == 0
                 else description | {"graph": mutated(description["graph"], rng)}
             )
-            path.write_bytes(sealed(changed, data))
+            path.write_bytes(sealed(changed, data, version))
             try:
                 with path.open("rb") as file:
                     accepted.append(format.encode(format.read(file)))

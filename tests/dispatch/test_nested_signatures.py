@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from observe import difference
 
-from jitfront import CompileError, SignatureError, Spec, Symbol, jit, save_ir
+from jitfront import SignatureError, Spec, Symbol, jit
 
 Layer = namedtuple("Layer", "weights bias")
 WIDTH = Symbol(unique=True)
@@ -92,8 +92,3 @@ def test_what_is_no_nesting():
     ]:
         with pytest.raises(TypeError, match=text):
             jit(lambda a: a, input_signature=[entry])
-
-
-def test_a_saved_graph_takes_none(tmp_path):
-    with pytest.raises(CompileError, match=r"the tuple 'pair' \(make each of its items a parameter"):
-        save_ir(lambda pair: pair[0], tmp_path / "f.jfir", [(VECTOR, VECTOR)])

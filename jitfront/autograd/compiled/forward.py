@@ -20,7 +20,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, ArrayType
 from jitfront.library.arrays.operands import fixed_items, type_of
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, is_final
 from jitfront.specialise.control import split
 from jitfront.specialise.naming import noun
 from jitfront.specialise.registry import rule
@@ -69,7 +69,7 @@ def push_forward(
 
     region, (result, tree, leaves) = tracing.trace(ctx, call.inputs, run, call.is_outermost)
     outputs = [leaf.value for leaf in leaves if leaf is not None]
-    linearisation = Linearisation(region, call.inputs, outputs, seeds, is_final=not ctx.transforms)
+    linearisation = Linearisation(region, call.inputs, outputs, seeds, is_final(ctx))
     tracing.refuse_overlap(ctx, linearisation.primal)
     ctx.b.region.ops += region.ops
     found = iter(linearisation.tangents)

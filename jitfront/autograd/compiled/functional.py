@@ -21,7 +21,7 @@ from jitfront.ir.graph import Location, Value
 from jitfront.library.arrays.operands import fixed_items
 from jitfront.specialise import binding, containers, tables
 from jitfront.specialise.aborts import GiveUp, Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, is_final
 from jitfront.specialise.control import split
 from jitfront.specialise.makers import unwrapped
 from jitfront.specialise.naming import noun
@@ -134,7 +134,7 @@ class TracedCall:
 
         forward, (result, aux, output) = tracing.trace(ctx, self.inputs, run, self.is_outermost)
         seed = constant(1, output.scalar_type)
-        reversal = Reversal(forward, self.inputs, [output], [seed], is_final=not ctx.transforms)
+        reversal = Reversal(forward, self.inputs, [output], [seed], is_final(ctx))
         tracing.refuse_overlap(ctx, reversal.primal)
         ctx.b.region.ops += forward.ops + reversal.backward.ops
         found = (

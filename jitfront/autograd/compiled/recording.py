@@ -60,6 +60,8 @@ def observe_tensor(ctx: Context, tensor: External) -> Abstract:
     array = observe(ctx, entry.attribute_of(found, "_array"), example._array, Field(source, "_array", "data"))
     if not isinstance(array, Array):
         raise GiveUp(unsupported_dtype(example.dtype, f"a tensor of {example.dtype}"))
+    if ctx.policy.standalone:
+        return array
     needed = needs_gradient(example)
     actual = entry.emit(ops.Box.of_call(reference(needs_gradient), found), OBJECT).result
     entry.guard(entry.is_same(actual, needed), EntryGuard(Expects.FACT, source, ("needs a gradient", needed)))
@@ -82,6 +84,11 @@ def _tensors(ctx: Context) -> list[Value]:
 def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
     """Specialise the whole function on arrays, and end it with a call of a `Recorder`."""
     ctx.position = Position(activation, 0, 0, {}, activation.cfg.code.co_firstlineno)
+    if ctx.policy.standalone:  # where they are constants, and nothing is recorded
+        try:
+            return run_inlined(ctx, activation, parameters)
+        finally:
+            _refuse_revealing(_guarded(ctx))
     try:
         with ctx.transformed_by(GRADIENT) as forward:
             result = run_inlined(ctx, activation, parameters)
@@ -160,10 +167,14 @@ def _refuse_differences(
     families = [family for value in outputs if (family := primal.family(value)) not in outside]
     if differentiated and _detaches(guarded):
         raise GiveUp(Reason.BESIDE_TENSORS("a conversion to a Python number"))
-    if any(is_among(function, guarded) for function in _REVEALING):
-        raise GiveUp(Reason.BESIDE_TENSORS("a test of types, or `copy`,"))
+    _refuse_revealing(guarded)
     if len(set(families)) < len(families) or any(isinstance(part, External) for part in ctx.reachable([result])):
         raise GiveUp(Reason.BESIDE_TENSORS("results that share memory, or are older than the call,"))
+
+
+def _refuse_revealing(guarded: list[Any]) -> None:
+    if any(is_among(function, guarded) for function in _REVEALING):
+        raise GiveUp(Reason.BESIDE_TENSORS("a test of types, or `copy`,"))
 
 
 def _detaches(guarded: list[Any]) -> bool:

@@ -13,5 +13,13 @@ class Built(NamedTuple):
     stub: Path
 
 
+class BuiltWithWheel(NamedTuple):
+    library: Path
+    header: Path
+    module: Path
+    stub: Path
+    wheel: Path
+
+
 class BuildError(Exception):
     """Names the cause in one short message."""

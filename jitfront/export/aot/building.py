@@ -12,21 +12,23 @@ from pathlib import Path
 
 from jitfront import files
 from jitfront.codegen.standalone import cpus, objects
-from jitfront.export.aot import BuildError, Built, glue, interfaces, results, source, stamps
+from jitfront.export.aot import BuildError, Built, BuiltWithWheel, glue, interfaces, results, source, stamps
 from jitfront.export.aot.interfaces import Export
-from jitfront.export.aot.products import expand_products
+from jitfront.export.aot.routines import without_gufuncs
+from jitfront.export.aot.wheels import Wheel
 from jitfront.ir.transforms import optimise
 
 _OPTIONS = ("-shared", "-fPIC", "-O1", "-std=gnu11", "-fno-strict-aliasing", "-pthread", "-s", "-Wl,-z,noexecstack")
 _BASELINE = ("-march=x86-64",) if platform.machine() == "x86_64" else ()  # whatever this compiler's default is
 
 
-def build(file: Path, directory: Path, cpu: str | None) -> Built:
+def build(file: Path, directory: Path, cpu: str | None, with_wheel: bool) -> Built | BuiltWithWheel:
     try:
         targets = cpus.choose(cpu)
     except ValueError as error:
         raise BuildError(str(error)) from None
-    name, programs = file.stem, source.programs_in(file)
+    name, (programs, version) = file.stem, source.programs_in(file)
+    wheel = Wheel(name, version) if with_wheel else None
     exports = [Export(program, f"{name}_{program.graph.name}", results.outputs(program)) for program in programs]
     if (compiler := shutil.which("cc")) is None:
         raise BuildError("linking needs a C compiler, and there is no `cc` on the PATH")
@@ -34,7 +36,7 @@ def build(file: Path, directory: Path, cpu: str | None) -> Built:
     functions = []
     for number, export in enumerate(exports):
         program = export.program
-        graph = optimise(expand_products(program.graph))
+        graph = optimise(without_gufuncs(program.graph))
         compiled = objects.compile_graph(graph, f"graph{number}", targets, program.parallel, program.fastmath)
         functions.append(glue.CompiledExport(export, graph, compiled))
 
@@ -50,17 +52,20 @@ def build(file: Path, directory: Path, cpu: str | None) -> Built:
             module = linker.link("module.c", glue.module(name, functions, targets), [f"PyInit_{name}"])
     except OSError as error:
         raise BuildError(f"cannot link with {compiler}: {error}") from None
+    texts = {built.header: header, built.stub: interfaces.stub(programs)}
+    contents = {built.library: library, built.module: module}
+    contents |= {path: stamps.stamped(path, text.encode()) for path, text in texts.items()}
+    if wheel:
+        contents[directory / wheel.file_name] = wheel.content(built.module.name, module, texts[built.stub].encode())
     try:
-        for path in built:
+        for path in contents:
             stamps.check_replaceable(path)
         directory.mkdir(parents=True, exist_ok=True)
-        texts = {built.header: header, built.stub: interfaces.stub(programs)}
-        stamped = {path: stamps.stamped(path, text.encode()) for path, text in texts.items()}
-        files.replace({built.library: library, built.module: module, **stamped})
+        files.replace(contents)
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise BuildError(f"cannot write {error.filename or directory}: {reason}") from None
-    return built
+    return BuiltWithWheel(*built, directory / wheel.file_name) if wheel else built
 
 
 class _Linker:

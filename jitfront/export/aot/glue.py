@@ -76,7 +76,7 @@ def _shared(functions: Sequence[CompiledExport], cpus: Sequence[Cpu]) -> list[st
         c_source("support.c"),
     ]
     for number, (export, graph, compiled) in enumerate(functions):
-        plan = plans.plan(graph, export.program.positional, len(export.program.parameters))
+        plan = plans.plan(graph, export.program.positional, len(export.program.inputs))
         code = (f"[{level}] = {_braced(pair)}" for level, pair in compiled.entries.items())
         data = f'.pushsection .rodata\n.balign {ALIGNMENT}\ndata{number}:\n.incbin "{data_file(number)}"\n.popsection'
         lines += [
@@ -93,7 +93,7 @@ def _shared(functions: Sequence[CompiledExport], cpus: Sequence[Cpu]) -> list[st
 def library(header: str, functions: Sequence[CompiledExport], cpus: Sequence[Cpu]) -> str:
     lines = [*_shared(functions, cpus), header, c_source("messages.c"), c_source("library.c")]
     for number, (export, _, compiled) in enumerate(functions):
-        program, names = export.program, [f"argument{k}" for k in range(len(export.program.parameters))]
+        program, names = export.program, [f"argument{k}" for k in range(len(export.program.inputs))]
         constants = (
             [f"(word)(data{number} + {x.offset})", *x.shape, *(step // x.type.element.itemsize for step in x.strides())]
             for x in program.constants()
@@ -102,7 +102,7 @@ def library(header: str, functions: Sequence[CompiledExport], cpus: Sequence[Cpu
         fields = [
             _string(program.graph.name),
             f"plan{number}",
-            f"(const char *const[]){_braced(_string(x.name) for x in program.parameters)}",
+            f"(const char *const[]){_braced(_string(x.leaf.place) for x in program.inputs)}",
             f"(const word *const[]){_braced(f'(const word[]){_braced(x)}' for x in constants)}",
             f"(const struct object[]){_braced(map(_object, compiled.objects), '{0}')}",
             f"(const struct output[]){_braced(map(_braced, outputs), '{0}')}",
@@ -117,8 +117,8 @@ def library(header: str, functions: Sequence[CompiledExport], cpus: Sequence[Cpu
 
 
 def _object(held: object) -> str:
-    if not isinstance(held, Name):
-        return _braced(["NONE" if held is None else "STRING", _string(str(held)), 0])
+    if not isinstance(held, Name) or held.kind == "namedtuple":  # whose items are all that C gets
+        return _braced(["STRING" if isinstance(held, str) else "NONE", _string(str(held)), 0])
     if held.kind == "text":
         return _braced(["REPR" if held.name == "ascii" else held.name.upper(), '""', 0])
     return _braced(["ERROR", _string(held.name), f"JITFRONT_{_STATUSES.get(held.name, 'EXCEPTION')}"])

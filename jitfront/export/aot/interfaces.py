@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import resources
 
 from jitfront.export.aot import BuildError, results
 from jitfront.export.aot.results import Output
 from jitfront.export.saved.binding import KINDS
-from jitfront.export.saved.program import Program
+from jitfront.export.saved.program import Holds, Input, Leaf, Program
 from jitfront.ir.types import ScalarType
 
 # The lower-case keywords and macros of C, C++ and their standard headers that are not Python's keywords too.
@@ -51,7 +51,7 @@ class Export:
 
     def prototype(self, names: Sequence[str]) -> str:
         """With these `names` for the parameters, and `result` or `resultN` and `error` for the rest."""
-        inputs = [f"{c_type(x.element, x.rank)} {name}" for x, name in zip(self.program.parameters, names)]
+        inputs = [f"{c_type(x.element, x.rank)} {name}" for x, name in zip(self.program.inputs, names)]
         outputs = [f"{c_type(x.element, x.rank)} *{name}" for x, name in zip(self.outputs, self.result_names())]
         return f"jitfront_status {self.symbol}(\n    " + ",\n    ".join([*inputs, *outputs, "jitfront_error *error)"])
 
@@ -75,7 +75,7 @@ def c_type(element: ScalarType, rank: int | None = None) -> str:
 
 
 def header(name: str, exports: Sequence[Export]) -> str:
-    used = [(x.element, x.rank) for export in exports for x in export.program.parameters]
+    used = [(x.element, x.rank) for export in exports for x in export.program.inputs]
     used += [(x.element, x.rank) for export in exports for x in export.outputs]
     parts = [
         _comment([f"The functions of lib{name}.so, which jitfront built. Link with -l{name}."]),
@@ -104,13 +104,31 @@ def _array_type(element: ScalarType, rank: int) -> str:
 
 def _declaration(export: Export) -> str:
     program = export.program
-    names = [_parameter_name(x.name, place) for place, x in enumerate(program.parameters)]
-    notes = [f"{name}: shape {x.shape}" for name, x in zip(names, program.parameters) if x.shape]
+    names, notes = _parameter_names([x.leaf for x in program.inputs]), []
+    for name, (leaf, _) in zip(names, program.inputs):
+        facts = [f"Python's {leaf.parameter}{leaf.path}"] * bool(leaf.path) + [f"shape {leaf.shape}"] * bool(leaf.shape)
+        notes += [f"{name}: {', '.join(facts)}"] if facts else []
     notes += [f"{name}: Python's result{x.path}" for name, x in zip(export.result_names(), export.outputs) if x.path]
     lines = [f"{program.graph.name}{python_parameters(program)}"]
     for paragraph in filter(None, [program.doc.splitlines(), notes]):
         lines += ["", *paragraph]
     return f"{_comment(lines)}{export.prototype(names)};\n"
+
+
+def _parameter_names(leaves: Sequence[Leaf]) -> list[str]:
+    """An item is named by the words in its keys. Of equal names, a whole parameter or else the first keeps its own."""
+    wanted = []
+    for place, leaf in enumerate(leaves):
+        words = re.findall("[A-Za-z0-9]+", " ".join(map(str, (leaf.parameter, *leaf.keys))))
+        wanted.append(_parameter_name("_".join(words) if leaf.keys else leaf.parameter, place))
+    names: dict[int, str] = {}
+    for place in sorted(range(len(leaves)), key=lambda place: bool(leaves[place].keys)):
+        name, number = wanted[place], 1
+        while name in names.values() or (number > 1 and name in wanted):
+            number += 1
+            name = _parameter_name(f"{wanted[place].removesuffix('_')}_{number}", place)
+        names[place] = name
+    return [names[place] for place in range(len(leaves))]
 
 
 def _parameter_name(name: str, place: int) -> str:
@@ -133,15 +151,29 @@ class _Code(str):
 
 
 def python_parameters(program: Program, annotated: bool = False) -> str:
-    parameters = []
+    parameters, inputs = [], iter(program.inputs)
     for x in program.parameters:
         parameter = inspect.Parameter(x.name, KINDS[x.kind])
         if x.default is not None:
             parameter = parameter.replace(default=x.default if math.isfinite(x.default) else _Code("..."))
         if annotated:
-            parameter = parameter.replace(annotation=_Code(results.type_annotation(x.type, True)))
+            parameter = parameter.replace(annotation=_Code(_annotation(x.holds, inputs)))
         parameters.append(parameter)
     return str(inspect.Signature(parameters))
+
+
+def _annotation(holds: Holds, inputs: Iterator[Input]) -> str:
+    """A list or dict is invariant in its items, so a union of theirs would refuse what the function takes."""
+    if isinstance(holds, str):
+        return results.type_annotation(next(inputs).type, True)
+
+    def common(annotations: Sequence[str]) -> str:
+        return annotations[0] if len(set(annotations)) == 1 else "_typing.Any"
+
+    container, keys, items = holds[0], holds[1], [_annotation(item, inputs) for item in holds[2]]
+    if container == "dict":
+        return f"_builtins.dict[{common([f'_builtins.{type(key).__name__}' for key in keys])}, {common(items)}]"
+    return f"_builtins.list[{common(items)}]" if container == "list" else f"_builtins.tuple[{', '.join(items) or '()'}]"
 
 
 def stub(programs: Sequence[Program]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
 from jitfront.export.saved.materialise import ObjectTree, tree_of
-from jitfront.export.saved.program import Program
+from jitfront.export.saved.program import Name, Program
 from jitfront.ir.graph import Constant
 from jitfront.ir.types import PYTHON_TYPES, ArrayType, ScalarType, Type, scalar_type
 
@@ -42,6 +42,8 @@ def outputs(program: Program) -> list[Output]:
 def _outputs_in(tree: ObjectTree, path: str) -> list[Output]:
     if tree.kind in ("tuple", "list"):
         return [x for place, item in enumerate(tree.items) for x in _outputs_in(item, f"{path}[{place}]")]
+    if (fields := _fields_of(tree)) is not None:
+        return [x for field, item in zip(fields, tree.items[1:]) for x in _outputs_in(item, f"{path}.{field}")]
     if tree.kind == "dict":
         keys = [key.value.value for key in tree.items[::2] if isinstance(key.value, Constant)]
         if 2 * len(keys) < len(tree.items):
@@ -57,6 +59,12 @@ def _outputs_in(tree: ObjectTree, path: str) -> list[Output]:
     if tree.held is None:
         return []
     raise _Unfit("a list whose length varies" if tree.kind.endswith("rows") else "a string")
+
+
+def _fields_of(tree: ObjectTree) -> list[str] | None:
+    """None unless it makes a named tuple."""
+    maker = tree.items[0].held if tree.kind == "call" else None
+    return maker.name.split()[1:] if isinstance(maker, Name) and maker.kind == "namedtuple" else None
 
 
 def _common(first: Sequence[Output], second: Sequence[Output]) -> list[Output]:
@@ -97,6 +105,8 @@ def _annotation(tree: ObjectTree) -> str:
             return f"_builtins.dict[{_union(tree.items[::2])}, {_union(tree.items[1::2])}]"
         case "choice":
             return _union(tree.items)
+        case "call":
+            return "_builtins.str" if _fields_of(tree) is None else "_typing.Any"
     if tree.held is not tree:
         return "None" if tree.held is None else "_builtins.str"
     assert tree.value is not None

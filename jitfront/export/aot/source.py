@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 import traceback
@@ -12,7 +13,6 @@ from types import ModuleType
 from typing import Any
 
 from jitfront.dispatch.config import building
-from jitfront.dispatch.internal import settings_of
 from jitfront.errors import SignatureError
 from jitfront.export.aot import BuildError, names
 from jitfront.export.saved import extraction
@@ -21,7 +21,8 @@ from jitfront.export.saved.program import Program
 _MODULE = "__jitfront_build__"  # its own name could be that of a module which it imports
 
 
-def programs_in(file: Path) -> list[Program]:
+def programs_in(file: Path) -> tuple[list[Program], object]:
+    """And its `__version__`."""
     try:
         code = compile(file.read_bytes(), os.path.abspath(file), "exec", dont_inherit=True, optimize=0)
     except OSError as error:
@@ -42,9 +43,10 @@ def programs_in(file: Path) -> list[Program]:
         for key in exported:
             names.check_function(file.stem, key)
         try:
-            return [extraction.extract(value, name=key) for key, value in exported.items()]
+            programs = [extraction.extract(value, name=key) for key, value in exported.items()]
         except SignatureError as error:
             raise BuildError(str(error)) from None
+        return programs, vars(module).get("__version__", "0.0.0")
 
 
 @contextmanager
@@ -71,8 +73,7 @@ def _remove_from_path(folder: str) -> None:
 
 def _is_exported(value: Any) -> bool:
     """It has a signature, and has not merely been imported."""
-    jitted = extraction.jitted_in(value)
-    if jitted is None or settings_of(jitted).signature is None:
+    if extraction.signature_of(value) is None:
         return False
-    home = jitted.py_func.__module__
-    return home == _MODULE or getattr(sys.modules.get(home), jitted.py_func.__name__, None) is not value
+    home = inspect.unwrap(extraction.jitted_in(value) or value).__module__  # for a derivative, that of its function
+    return home == _MODULE or all(x is not value for x in getattr(sys.modules.get(home), "__dict__", {}).values())

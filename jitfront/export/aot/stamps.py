@@ -6,7 +6,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from jitfront.export.aot import BuildError
+from jitfront.export.aot import BuildError, wheels
 
 _COMMENTS = {".h": "/* {} */\n", ".pyi": "# {}\n"}
 _IN_EVERY_BINARY = b"no thread-local key is left\0"  # from c/support.c. Unlike a checksum, it survives `strip`
@@ -31,6 +31,8 @@ def check_replaceable(path: Path) -> None:
 
 
 def _is_ours(path: Path, content: bytes) -> bool:
+    if path.suffix == ".whl":
+        return wheels.is_as_built(content)
     if path.suffix not in _COMMENTS:
         return content.startswith(b"\x7fELF") and _IN_EVERY_BINARY in content
     earlier = _UNSTAMPED_STARTS[path.suffix].format(path.stem).encode()

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 
 from jitfront.codegen.standalone import plans
 from jitfront.export.saved import binding
-from jitfront.export.saved.program import PRODUCT, Name, Program
+from jitfront.export.saved.program import GUFUNCS, PRODUCT, Name, Program
 from jitfront.ir import ops
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.types import (
     BOOL,
+    C128,
     F64,
     I64,
     MAX_SIZE,
     OBJECT,
-    PYTHON_TYPES,
     SCALAR_TYPES,
     ArrayType,
     ListType,
@@ -54,7 +54,7 @@ def check(program: Program) -> None:
             case ops.Call():
                 _require(op.function is not program.graph, "the first graph cannot be called")
             case ops.Gufunc():
-                _check_product(op)
+                _check_gufunc(op)
             case ops.WideWord():
                 _require(max(op.place, len(op.words)) <= MOST_WORDS, "an int is huge")
             case ops.Materialise():
@@ -68,26 +68,26 @@ def _require(condition: object, message: str) -> None:
 
 
 def _check_parameters(program: Program) -> None:
-    types, count = [value.type for value in program.graph.body.arguments], len(program.parameters)
+    types = [value.type for value in program.graph.body.arguments]
+    count = sum(len(x.leaves()) for x in program.parameters)
     _require(len(types) == count + len(program.shapes), "the graph does not take the parameters and constants")
     _require(plans.fits_the_stack(program.graph), "it has too many parameters and captured arrays")
-    for parameter, given in zip(program.parameters, types):
-        name, default = parameter.name, parameter.default
+    for name, kind, _, _ in program.parameters:
         _require(name.isidentifier() and not keyword.iskeyword(name), f"{name!r:.80} is no name for a parameter")
-        _require(parameter.kind in binding.KINDS, f"the parameter {name} is of no known kind")
+        _require(kind in binding.KINDS, f"the parameter {name} is of no known kind")
+    for given in types[:count]:
         if isinstance(given, ArrayType):
             fits = given == ArrayType(given.element, c_order(given.rank), not given.rank)
         else:
             fits = given in (BOOL, I64, F64)
-        _require(fits, f"the parameter {name} cannot be of type {given}")
-        _require(default is None or PYTHON_TYPES[type(default)] is given, f"the default of {name} has another type")
+        _require(fits, f"a parameter cannot be of type {given}")
     for shape, given in zip(program.shapes, types[count:]):
         _require(isinstance(given, ArrayType) and given.dense and given.rank == len(shape), "a constant is mistyped")
         sizes_fit = all(size >= 0 for size in shape) and math.prod(size or 1 for size in shape) <= MAX_SIZE
         _require(sizes_fit, "a constant has an impossible shape")
     end = max((stored.end for stored in program.constants()), default=0)
     _require(end == len(program.data), "the constants' shapes and data disagree")
-    binding.signature_of(program.description([]))  # it refuses a wrong order and repeated names
+    binding.Binder(program.description([]), ValueError)  # it refuses a wrong order and repeated names
 
 
 def _check_region(region: Region, depth: int, outermost: bool) -> None:
@@ -119,11 +119,12 @@ def _check_type(given: Type, depth: int) -> None:
         _check_type(field, depth + 1)
 
 
-def _check_product(op: ops.Gufunc) -> None:
-    _require(op.ufunc == PRODUCT, f"the only gufunc allowed is {PRODUCT}")
+def _check_gufunc(op: ops.Gufunc) -> None:
+    _require(op.ufunc in GUFUNCS, f"the gufunc {op.ufunc!r:.80} is not allowed")
     element, kinds = op.array.array_type.element, [(x.array_type.element, x.array_type.rank) for x in op.operands]
-    fits = element.kind in "fc" and kinds == [(element, 2)] * 3
-    _require(fits, "a product takes three real or complex matrices of one type")
+    has_loop = element.kind in "fc" if op.ufunc == PRODUCT else element in (F64, C128)
+    has_loop &= element is F64 or not op.ufunc.endswith("slogdet")  # whose two outputs share an array
+    _require(has_loop and kinds == [(element, rank) for rank in GUFUNCS[op.ufunc]], f"{op.ufunc} takes other arrays")
 
 
 def _named(item: ops.Materialisation, operands: Sequence[Value]) -> Name | None:
@@ -138,9 +139,11 @@ def _check_calls(materialisation: ops.Materialisation, operands: Sequence[Value]
     _require(kind == "call" or not is_error, "an error must be a call of its class")
     if kind == "call":
         called = _named(items.pop(0), operands)
-        if called is None or called.kind != ("error" if is_error else "text") or not called.is_listed:
+        if called is None or (called.kind == "error") != is_error or not called.is_allowed:
             raise ValueError("a materialisation calls what is not allowed")
-        most = _MOST_ARGUMENTS.get(called.name, len(items))
+        if called.kind == "namedtuple":
+            _require(len(items) == called.name.count(" "), "a named tuple needs an item for each field")
+        most = _MOST_ARGUMENTS.get(called.name, len(items)) if called.kind == "text" else len(items)
         _require(len(items) <= most, "a materialisation's call has too many arguments")
     for item in items:
         if isinstance(item, tuple):

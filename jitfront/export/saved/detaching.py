@@ -10,17 +10,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
-from jitfront.errors import CompileError
-from jitfront.export.saved.captured import Captured, Question, is_known
+from jitfront.errors import CompileError, GradientError
+from jitfront.export.saved.captured import Captured, MadeOfInput, Question, input_in, is_known
+from jitfront.export.saved.copying import Copier
 from jitfront.export.saved.materialise import NeedsPython, ObjectTree, Translator, leaf_of, numbered, tree_of
-from jitfront.export.saved.program import PRODUCT, TypedParameter
+from jitfront.export.saved.program import GUFUNCS, Input
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import FALSE, TRUE, constant, known, placeholder, reference
 from jitfront.ir.graph import Constant, Effect, Graph, Location, Op, Value
 from jitfront.ir.transforms.dead_code import remove_dead_code
-from jitfront.ir.transforms.rebuild import Rebuilder, rebuilt
-from jitfront.ir.types import I64, OBJECT, ArrayType, array_type
+from jitfront.ir.transforms.rebuild import rebuilt
+from jitfront.ir.types import BOOL, I64, OBJECT, ArrayType, array_type
 from jitfront.ir.words import from_words
 from jitfront.specialise.packages import name_of
 
@@ -34,23 +35,31 @@ def refuse(why: Diagnostic, location: Location) -> NoReturn:
     raise CompileError(Reason.STANDALONE(why), *location) from None
 
 
+class Arguments:
+    """What stands for the objects that the specialised graph takes."""
+
+    def __init__(self) -> None:
+        self.objects: list[object] = []
+        self.inputs: dict[Value, Input] = {}
+        self.containers: set[int] = set()  # by their ids
+
+    def leaf(self, input: Input) -> ObjectTree:
+        self.inputs[value := Value(input.type)] = input
+        return MadeOfInput("python" if input.rank is None else "value", value)
+
+
 class Detached:
-    """The new `graph`, and the constant `arrays` that it takes after the parameters.
+    """The new `graph`, and the constant `arrays` that it takes after the inputs."""
 
-    `inputs` says for each of the old graph's parameters what it becomes, or which object it always is.
-    """
-
-    def __init__(
-        self, graph: Graph, inputs: Sequence[TypedParameter | Constant], home: Location, must_be_writeable: bool
-    ) -> None:
+    def __init__(self, graph: Graph, arguments: Arguments, home: Location, must_be_writeable: bool) -> None:
         self.name, self.home, self.must_be_writeable = graph.name, home, must_be_writeable
         self.arrays: list[np.ndarray[Any, Any]] = []
         self.objects_passed: dict[Graph, list[Value]] = {}  # to each graph that is called
-        self.translator = Translator(lambda array: self._detachers[-1].constant_array(array))
+        self.translator = Translator(lambda array: self._detachers[-1].constant_array(array), arguments.containers)
         self._detachers: list[_Detacher] = []
 
         def detach(each: Graph) -> Graph:
-            self._detachers.append(_Outermost(each, self, inputs) if each is graph else _Detacher(each, self))
+            self._detachers.append(_Outermost(each, self, arguments) if each is graph else _Detacher(each, self))
             return remove_dead_code(self._detachers[-1].run())
 
         self.graph = rebuilt(graph, detach)
@@ -72,7 +81,7 @@ class Detached:
 
 def _need_of_python(op: Op) -> Diagnostic | None:
     match op:
-        case ops.Gufunc() if op.ufunc != PRODUCT:
+        case ops.Gufunc() if op.ufunc not in GUFUNCS:
             return Reason.NEEDS_PYTHON(f"NumPy's own routine '{op.ufunc.partition(':')[2]}'")
         case ops.Return():
             return None
@@ -83,7 +92,7 @@ def _need_of_python(op: Op) -> Diagnostic | None:
     return _RUN_TIME_OBJECT if any(value.type == OBJECT for value in values) else None
 
 
-class _Detacher(Rebuilder):
+class _Detacher(Copier):
     def __init__(self, graph: Graph, whole: Detached) -> None:
         super().__init__(graph)
         self.whole = whole
@@ -123,10 +132,14 @@ class _Detacher(Rebuilder):
             case ops.Pycall():
                 raise NeedsPython(_why_called(tree_of(op)))
             case ops.Box():
-                return [reference(tree_of(op))]
+                made = tree_of(op)
+                is_keys = _is_call_of(tuple, made) and type(made.items[-1].held) is dict  # as the entry guards them
+                return [reference(tuple(made.items[-1].held) if is_keys else made)]
             case ops.Return():
                 box = ops.Box(*numbered(translator.result(leaf_of(op.value))))
                 builder.emit(ops.Return(builder.emit(box, OBJECT).result))
+            case ops.Raise() if isinstance(error := known(op.values[-1]), GradientError):  # a side exit in a gradient
+                self.throw(self.needs_python(old, f": {error.reason}"))
             case ops.Raise():
                 self.throw(translator.error(tree_of(op)))
             case ops.Exit() | ops.Plain():
@@ -143,6 +156,8 @@ class _Detacher(Rebuilder):
                     raise NeedsPython(_why_called(made))
                 self.require(FALSE, self.needs_python(old))
                 return [placeholder(old.result.type)]
+            case ops.Same() if _is_call_of(np.shares_memory, test := known(op.first)):  # as a gradient tests its arrays
+                return [builder.invert(builder.pure(ops.Apart([x.value for x in test.items[1:]], 1), BOOL))]
             case ops.Unchanged() | ops.FloatErrorsIgnored():
                 return [TRUE]
             case ops.RecursionLimit():
@@ -154,9 +169,9 @@ class _Detacher(Rebuilder):
                 return super().build(old) if answer is None else [answer]
         return []
 
-    def needs_python(self, op: Op) -> ObjectTree:
+    def needs_python(self, op: Op, detail: str = "") -> ObjectTree:
         file, line = op.location or self.whole.home
-        where = f"{os.path.basename(file)}, line {line}"
+        where = f"{os.path.basename(file)}, line {line}{detail}"
         if isinstance(op, ops.Exit) and op.reason:
             where += f", because of {BY_CODE[op.reason].message}"
         return self.whole.translator.failure("NeedsPython", f"{self.whole.name}(): these values need Python at {where}")
@@ -177,10 +192,14 @@ class _Detacher(Rebuilder):
                 self.throw(error)
 
 
+def _is_call_of(function: object, made: object) -> bool:
+    return isinstance(made, ObjectTree) and made.kind == "call" and made.items[0].held is function
+
+
 def _is_wide_arithmetic(call: ObjectTree) -> bool:
     """Whether it is arithmetic on ints that the library leaves to Python only in the rare case of huge ones."""
     function, *arguments = call.items
-    if any(x.kind == "call" and x.items[0].held is from_words for x in arguments):
+    if any(_is_call_of(from_words, x) for x in arguments):
         return True
     on_integers = all(type(x.held) is int or (x.value and x.value.type is I64) for x in arguments)
     return on_integers and (function.held is operator.truediv or function.held is pow)
@@ -212,31 +231,29 @@ def _measured_objects(value: Value) -> Iterator[Value]:
 class _Outermost(_Detacher):
     """Also turns the entry guards into errors, and checks each write, since any argument may be read-only."""
 
-    def __init__(self, graph: Graph, whole: Detached, inputs: Sequence[TypedParameter | Constant]) -> None:
+    def __init__(self, graph: Graph, whole: Detached, arguments: Arguments) -> None:
         super().__init__(graph, whole)
-        self.new.update(zip(graph.body.arguments, (x if isinstance(x, Constant) else _UNKNOWN for x in inputs)))
-        self.declared = {old: x for old, x in zip(graph.body.arguments, inputs) if isinstance(x, TypedParameter)}
-        self.typed = {old: Value(x.type) for old, x in self.declared.items()}
+        self.new.update(zip(graph.body.arguments, map(reference, arguments.objects)))
+        self.inputs = arguments.inputs
 
     def parameters(self) -> list[Value]:
-        for old, value in self.typed.items():
+        for value in self.inputs:
             if isinstance(value.type, ArrayType):
                 writeable = self.builder.writeable(value)  # here, so that it is outside every loop
                 if self.whole.must_be_writeable:
-                    self.require(writeable, self.mismatch(old, "must be writeable, since the function reads that flag"))
-        return list(self.typed.values())
+                    error = self.mismatch(value, "must be writeable, since the function reads that flag")
+                    self.require(writeable, error)
+        return list(self.inputs)
 
-    def mismatch(self, old: Value, *parts: str | Sequence[Value]) -> ObjectTree:
-        where = f"{self.whole.name}(): argument {self.declared[old].name!r} "
+    def mismatch(self, value: Value, *parts: str | Sequence[Value]) -> ObjectTree:
+        where = f"{self.whole.name}(): argument {self.inputs[value].leaf.place} "
         return self.whole.translator.failure("SignatureError", where, *parts)
 
     def translate(self, old: Op, op: Op) -> Sequence[Value]:
-        if isinstance(old, ops.Matches | ops.Unbox) and old.value in self.typed:
-            return [TRUE if isinstance(old, ops.Matches) else self.typed[old.value]]
         if isinstance(old, ops.Guard):
             self.require(self.value(old.condition), self.failed_guard(old))
             return []
-        if isinstance(op, ops.ArrayWrite) and _root(op.array) in self.typed.values():
+        if isinstance(op, ops.ArrayWrite) and _root(op.array) in self.inputs:
             error = self.whole.translator.failure("ValueError", "assignment destination is read-only")
             self.require(self.builder.writeable(op.array), error)
         results = super().translate(old, op)
@@ -246,9 +263,9 @@ class _Outermost(_Detacher):
 
     def failed_guard(self, op: ops.Guard) -> ObjectTree:
         """Only the signature puts a guard on a parameter's sizes. Of two that must agree, the later is to blame."""
-        measured = set(_measured_objects(op.condition))
-        for old, parameter in reversed(self.declared.items()):
-            if old in measured:
-                shape = self.builder.shape(self.typed[old])
-                return self.mismatch(old, "has shape ", shape, f", but the signature says {parameter.shape}")
+        measured = {input_in(known(self.value(found))) for found in _measured_objects(op.condition)}
+        for value, input in reversed(self.inputs.items()):
+            if value in measured:
+                shape = self.builder.shape(value)
+                return self.mismatch(value, "has shape ", shape, f", but the signature says {input.leaf.shape}")
         return self.needs_python(op)

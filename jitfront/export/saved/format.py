@@ -6,28 +6,19 @@ import hashlib
 import json
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
 
-from jitfront.export.saved import checking
-from jitfront.export.saved.program import Name, Program, TypedParameter
+from jitfront.export.saved import binding, checking, migrations
+from jitfront.export.saved.program import Holds, Name, Parameter, Program
 from jitfront.ir import text
-from jitfront.ir.types import ArrayType, ScalarType
+from jitfront.ir.graph import Value
+from jitfront.signature import DEEPEST
 
 MAGIC = b"JITFRONT"
-VERSION = 4
+VERSION = 5
 MOST_DESCRIPTION_BYTES = 1 << 22
 MOST_DATA_BYTES = 1 << 30
-
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
-    1: lambda description: description,  # version 2 only has more operations
-    2: lambda description: {
-        **description,
-        "graph": description["graph"].replace("[recipe=", "[materialisation=").replace("[name=", "[ufunc="),
-    },
-    3: lambda description: description,  # version 4 only has more operations
-}
-"""For each earlier version, what turns its description (with the graph still as text) into the next version's."""
 
 _HEAD = struct.Struct("<8sIIQ")  # the magic, the version, and the sizes of the description and the data
 _CHECKSUM_BYTES = 32
@@ -40,7 +31,7 @@ _FIELDS = {
     "parallel": bool,
     "fastmath": bool,
 }
-_PARAMETER_FIELDS = {"name": str, "kind": str, "shape": str, "default": str}
+_PARAMETER_FIELDS = {"name": str, "kind": str, "holds": str, "default": str}
 _READ_NUMBER: dict[str, Callable[[str], Any]] = {
     "bool": lambda word: bool(["False", "True"].index(word)),
     "i64": int,
@@ -55,7 +46,7 @@ def encode(program: Program) -> bytes:
         "graph": text.to_text(program.graph),
         "objects": text.objects(program.graph),
         "parameters": [
-            {"name": x.name, "kind": x.kind, "shape": x.shape, "default": "" if x.default is None else repr(x.default)}
+            {"name": x.name, "kind": x.kind, "holds": x.holds, "default": "" if x.default is None else repr(x.default)}
             for x in program.parameters
         ],
         "constants": program.shapes,
@@ -92,11 +83,13 @@ def read(file: BinaryIO) -> Program:
     try:
         description = json.loads(written.decode("ascii"))
         for earlier in range(version, VERSION):
-            description = MIGRATIONS[earlier](_record(description, _FIELDS))
+            description = migrations.MIGRATIONS[earlier](_record(description, _FIELDS))
         program = _program(_record(description, _FIELDS), data)
         checking.check(program)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+    for graph in program.graph.with_callees() if version <= 4 else ():
+        migrations.unmask_products(graph)
     return program
 
 
@@ -114,18 +107,11 @@ def _record(found: Any, fields: dict[str, Any]) -> dict[str, Any]:
 
 def _program(description: dict[str, Any], data: bytes) -> Program:
     graph = text.parse(description["graph"], [_object(entry) for entry in description["objects"]])
-    if len(description["parameters"]) > len(graph.body.arguments):
-        raise ValueError("it lists more parameters than the graph takes")
-    parameters = []
-    for entry, value in zip(description["parameters"], graph.body.arguments):
-        fields, default = _record(entry, _PARAMETER_FIELDS), None
-        if not isinstance(value.type, ScalarType | ArrayType):
-            raise ValueError(f"a parameter cannot be of type {value.type}")
-        if fields["default"]:
-            if (read_number := _READ_NUMBER.get(str(value.type))) is None:
-                raise ValueError("only a number can have a default")
-            default = read_number(fields["default"])
-        parameters.append(TypedParameter(fields["name"], fields["kind"], value.type, fields["shape"], default))
+    parameters, count = [], 0
+    for entry in description["parameters"]:
+        parameter = _parameter(entry, graph.body.arguments[count : count + 1])
+        parameters.append(parameter)
+        count += len(parameter.leaves())
     if not all(type(shape) is list and all(type(n) is int for n in shape) for shape in description["constants"]):
         raise ValueError("a constant's shape is not a list of integers")
     shapes = tuple(map(tuple, description["constants"]))
@@ -133,10 +119,36 @@ def _program(description: dict[str, Any], data: bytes) -> Program:
     return Program(graph, tuple(parameters), shapes, data, **options)
 
 
+def _parameter(entry: Any, first_input: Sequence[Value]) -> Parameter:
+    is_nested = type(entry) is dict and type(entry.get("holds")) is list
+    fields, default = _record(entry, _PARAMETER_FIELDS | {"holds": list if is_nested else str}), None
+    _check_nesting(fields["holds"], 0)
+    if fields["default"]:
+        if is_nested or not first_input or (read_number := _READ_NUMBER.get(str(first_input[0].type))) is None:
+            raise ValueError("only a number can have a default")
+        default = read_number(fields["default"])
+    return Parameter(fields["name"], fields["kind"], fields["holds"], default)
+
+
+def _check_nesting(holds: Holds, depth: int) -> None:
+    match holds:
+        case str():
+            return
+        case [str(container), list(keys), list(items)] if container in binding.CONTAINERS and depth < DEEPEST:
+            are_distinct = all(type(key) in (str, int) for key in keys) and len(set(keys)) == len(keys) == len(items)
+            if container == "namedtuple":
+                are_distinct = are_distinct and all(type(key) is str and key.isidentifier() for key in keys)
+            if are_distinct and (container in ("dict", "namedtuple") or keys == list(range(len(keys)))):
+                for item in items:
+                    _check_nesting(item, depth + 1)
+                return
+    raise ValueError(f"a parameter cannot hold {holds!r:.80}")
+
+
 def _object(entry: Any) -> object:
     match entry:
         case None | str():
             return entry
-        case ["error" | "text" as kind, str(name)] if Name(kind, name).is_listed:
+        case ["error" | "text" | "namedtuple" as kind, str(name)] if Name(kind, name).is_allowed:
             return Name(kind, name)
     raise ValueError(f"the object {entry!r:.80} is not allowed")

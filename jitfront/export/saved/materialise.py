@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason, Refusal
+from jitfront.errors import SignatureError
 from jitfront.export.saved import binding
 from jitfront.export.saved.program import Name
 from jitfront.frontend import protocol
@@ -23,15 +24,14 @@ from jitfront.specialise.handlers import caused_by, copied_error
 from jitfront.specialise.makers import caught_error
 from jitfront.specialise.naming import noun
 from jitfront.specialise.packages import name_of
-from jitfront.specialise.values import Const
+from jitfront.specialise.values import Const, is_namedtuple
 
-_MADE = {id(tuple.__new__): "a named tuple", id(from_words): "an int that may pass 64 bits"}
 _TEXTS: dict[int, str] = {id(function): name for name, function in binding.TEXTS.items()}
 _TEXTS[id(protocol.join_strings)] = "join"
 # Functions that add a traceback, cause or context, which programs do without, to the error at this argument.
 _WRAPPERS = {id(with_traceback_at): 0, id(copied_error): 0, id(caused_by): 0, id(caught_error): 1}
 _CONVERSIONS = {"s": "str", "r": "repr", "a": "ascii"}
-_ERRORS = {binding.error_class(name, type(None)): name for name in binding.ERRORS if name != "NeedsPython"}
+_ERRORS = {binding.error_class(name, SignatureError): name for name in binding.ERRORS if name != "NeedsPython"}
 
 
 class NeedsPython(Refusal):
@@ -88,8 +88,9 @@ def numbered(tree: ObjectTree) -> tuple[list[Value], ops.Materialisation]:
 class Translator:
     """Rewrites trees so that their only objects are None, strings and `Name`s."""
 
-    def __init__(self, constant_array: Callable[[Any], Value]) -> None:
-        self._constant_array = constant_array
+    def __init__(self, constant_array: Callable[[Any], Value], in_arguments: Container[int]) -> None:
+        """`in_arguments` has the ids of the containers that stand for those of the arguments."""
+        self._constant_array, self._in_arguments = constant_array, in_arguments
         self._objects: dict[object, object] = {}  # equal objects become one, so that equal functions give equal files
 
     def result(self, tree: ObjectTree) -> ObjectTree:
@@ -129,8 +130,11 @@ class Translator:
             maker, *arguments = tree.items
             if maker.held is str.format:
                 return self._formatted(arguments[0].held, [self._data(x, containers) for x in arguments[1:]])
+            if maker.held is tuple.__new__:
+                return self._named_tuple(arguments[0].held, self._data(arguments[1], containers))
             if id(maker.held) not in _TEXTS:
-                what = _MADE.get(id(maker.held)) or f"what {name_of(maker.held)}() gives"
+                is_wide = maker.held is from_words
+                what = "an int that may pass 64 bits" if is_wide else f"what {name_of(maker.held)}() gives"
                 raise NeedsPython(Reason.UNSAVED_RESULT(what))
             return self._text(_TEXTS[id(maker.held)], *(self._data(x, containers) for x in arguments))
         if tree.held is not tree:
@@ -149,13 +153,25 @@ class Translator:
             return ObjectTree("python", constant(held, PYTHON_TYPES[cls]))
         if isinstance(held, np.generic) and (element := scalar_type(held.dtype)):
             return ObjectTree("value", constant(held, element))
-        if cls is tuple:
-            return ObjectTree("tuple", None, [self._constant(item, exact) for item in held])
+        if isinstance(held, ObjectTree):  # a leaf of an argument
+            return self._data(held, None)
+        if cls is tuple or is_namedtuple(cls):
+            items = ObjectTree("tuple", None, [self._constant(item, exact) for item in held])
+            return items if cls is tuple else self._named_tuple(cls, items)
+        if cls in (list, dict) and id(held) in self._in_arguments:
+            parts = held if cls is list else [x for entry in held.items() for x in entry]
+            return ObjectTree(cls.__name__, None, [self._constant(part, exact) for part in parts])
         if cls is np.ndarray and array_type(held):
             return ObjectTree("value", self._constant_array(held))
         if exact:
             raise NeedsPython(Reason.UNSAVED_RESULT(noun(Const(held))))
         return self._leaf(str(held))
+
+    def _named_tuple(self, cls: Any, items: ObjectTree) -> ObjectTree:
+        name = Name("namedtuple", " ".join([cls.__name__, *cls._fields]))
+        if not name.is_allowed:
+            raise NeedsPython(Reason.UNSAVED_RESULT("a named tuple with such names"))
+        return self._call(name, items.items)
 
     def _formatted(self, template: str, arguments: Sequence[ObjectTree]) -> ObjectTree:
         parts, unnumbered = [], iter(arguments)

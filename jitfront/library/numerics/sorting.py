@@ -16,6 +16,7 @@ from jitfront.library.arrays.numpy_warnings import is_in_loop
 from jitfront.library.arrays.views import normalized_axis, with_axis
 from jitfront.library.numerics.c_calls import call_for_array, call_in_place
 from jitfront.library.numerics.keyed_order import order_of
+from jitfront.library.numerics.radix import keys_of, order_by
 from jitfront.library.numerics.shapes import known_at_most
 from jitfront.library.primitives import (
     at,
@@ -74,13 +75,15 @@ def sorted_row(rows: Any, index: Any) -> Any:
 
 def reorder(a: Any, axis: int, kind: Any = None, kth: Any = None) -> None:
     """Sort in place or, given `kth`, partition. All that moves values by their order comes through here."""
-    if under_gradient() and a.dtype.kind == "f":  # which can follow a gather, but not a call
+    is_short = kth is None and kind is None and a.dtype.kind in "biuf" and known_at_most(a.shape[axis], _SHORT_ROW)
+    # A gradient can follow a gather, but not a call.
+    if not is_short if _is_standalone() else under_gradient() and a.dtype.kind == "f":
         values = a.copy()
         order = argsort(values.copy(), axis, kind) if kth is None else _partitioning(values.copy(), kth, axis)
         a[...] = tabulate(a.shape, lambda i: at(values, replaced(i, axis, at(order, i))))
     elif kth is not None:
         call_in_place(np.ndarray.partition, a, kth, axis)
-    elif kind is None and a.dtype.kind in "biuf" and known_at_most(a.shape[axis], _SHORT_ROW) and _ties_are_alike(a):
+    elif is_short and _ties_are_alike(a):
         rows = np.moveaxis(a, axis, -1)
 
         def sort_row(index: Any) -> None:
@@ -105,6 +108,11 @@ def _has_python(ctx: Context) -> Abstract:
 
 
 @intrinsic
+def _is_standalone(ctx: Context) -> Abstract:
+    return Const(ctx.policy.standalone)
+
+
+@intrinsic
 def _assumed_in_loops(ctx: Context, condition: Abstract) -> Abstract:
     """The condition. In a loop, which a call to NumPy would cost its threads, a side exit makes it true."""
     if not (isinstance(condition, Scalar) and is_in_loop(ctx) and can_exit(ctx)):
@@ -114,7 +122,16 @@ def _assumed_in_loops(ctx: Context, condition: Abstract) -> Abstract:
 
 
 def _partitioning(a: Any, kth: Any, axis: int) -> Any:
+    if _is_standalone():
+        return _own_partitioning(a, kth, axis)
     return call_for_array(np.intp, a.shape, _sources_of_partition, a, kth, axis)
+
+
+def _own_partitioning(a: Any, kth: Any, axis: int) -> Any:
+    """It sorts all that lies between the places."""
+    places, count = np.asarray(kth).astype(np.intp), a.shape[axis]
+    places = np.where(places < 0, places + count, places)
+    return order_by(keys_of(a), axis, places.min(initial=count), places.max(initial=-1) + 1)
 
 
 def _sources_of_partition(a: Any, kth: Any, axis: int) -> Any:
@@ -156,7 +173,8 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any
 @overload(np.argsort, np.ndarray.argsort)
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a, axis = with_axis(a, axis)
-    return order_of(a, axis, _kind(kind, stable))
+    kind = _kind(kind, stable)
+    return order_by(keys_of(a), axis, 0, a.shape[axis]) if _is_standalone() else order_of(a, axis, kind)
 
 
 def _checked_kth(kth: Any, count: int) -> Any:
@@ -184,7 +202,10 @@ def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
 @overload(np.argpartition, np.ndarray.argpartition)
 def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
     a, axis = with_axis(a, axis)
-    return call_for_array(np.intp, a.shape, np.ndarray.argpartition, a, _checked_kth(kth, a.shape[axis]), axis)
+    kth = _checked_kth(kth, a.shape[axis])
+    if _is_standalone():
+        return _own_partitioning(a, kth, axis)
+    return call_for_array(np.intp, a.shape, np.ndarray.argpartition, a, kth, axis)
 
 
 @overload(np.lexsort)
@@ -204,4 +225,10 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
                 raise ValueError("all keys need to be the same shape")
     if not shape:
         unsupported(Reason.ARGUMENT_SHAPE, "keys with no axes")
-    return call_for_array(np.intp, shape, _LEXSORT, keys, normalized_axis(axis, len(shape)))
+    axis = normalized_axis(axis, len(shape))
+    if not _is_standalone():
+        return call_for_array(np.intp, shape, _LEXSORT, keys, axis)
+    if isinstance(keys, np.ndarray):
+        parts = keys_of(keys).swapaxes(0, 1)
+        return order_by(parts.reshape((len(parts) * parts.shape[1],) + shape), axis, 0, shape[axis])
+    return order_by(np.concatenate([keys_of(key) for key in keys]), axis, 0, shape[axis])

@@ -94,7 +94,7 @@ static bool give_number(void *result, struct output output, word element, word p
 static bool give(struct call *call, struct operands from, word node) {
     node = chosen(from, node);
     word kind = AT(node, AT_NODE_KIND);
-    if (kind == AT_MAKE_CONSTANT) return true; /* None */
+    if (kind == AT_MAKE_CONSTANT) return true; /* None, or the class of a named tuple */
     if (kind >= AT_MAKE_TUPLE) {
         word item = first_item(node);
         for (word index = 0; index < AT(node, AT_NODE_DETAIL); index++, item = next_item(item))
@@ -162,7 +162,7 @@ static void run(struct call *call, const void *const *arguments) {
             word alignment = element == ELEMENT_c64 || element == ELEMENT_c128 ? itemsize / 2 : itemsize;
             if (passed && (found == AT_REFUSED || *value & (alignment - 1))) {
                 struct text text = fail(call, JITFRONT_BAD_ARGUMENT, "SignatureError");
-                return say(&text, "%s(): argument '%s' has a negative or huge size, or its data are NULL or misaligned",
+                return say(&text, "%s(): argument %s has a negative or huge size, or its data are NULL or misaligned",
                            function->name, function->parameter_names[index]);
             }
             if (passed && found < layout) layout = found;
