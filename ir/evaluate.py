@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from jitfront.ir import ops, text_functions, words
+from jitfront.ir import ops, packing, text_functions, words
 from jitfront.ir.builder import placeholder
 from jitfront.ir.fold import compute, peek
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
@@ -282,15 +282,11 @@ class _Evaluator:
         array.data[indices] = value
 
     def _gufunc(self, op: ops.Gufunc, output: _Array, *inputs: _Array) -> Any:
-        module, attribute = op.ufunc.split(":")
         assert all(x.data.flags.aligned for x in (output, *inputs)), "an operand of a gufunc is not aligned"
         assert not any(np.shares_memory(output.data, x.data) for x in inputs), "a gufunc's output overlaps an input"
         flags: list[str] = []
-        function = getattr(importlib.import_module(module), attribute)
-        outputs = tuple(output.data[row, ...] for row in range(function.nout)) if function.nout > 1 else (output.data,)
-        signature = (*(x.data.dtype for x in inputs), *(x.dtype for x in outputs))
         with np.errstate(all="ignore", invalid="call", call=lambda kind, _: flags.append(kind)):
-            function(*(x.data for x in inputs), out=outputs, signature=signature)
+            _run_loops(op.ufunc, output.data, [x.data for x in inputs])
         return [np.bool_(bool(flags))]
 
     # Lists
@@ -474,6 +470,33 @@ def _shape(sizes: Sequence[Any]) -> tuple[int, ...]:
     shape = tuple(map(int, sizes))
     assert min(shape, default=0) >= 0, f"a negative size in {shape}"
     return shape
+
+
+def _run_loops(name: str, output: Any, inputs: list[Any]) -> None:
+    def find(name: str) -> Any:
+        module, attribute = name.split(":")
+        return getattr(importlib.import_module(module), attribute)
+
+    def run(function: Any, operands: list[Any]) -> None:
+        signature = tuple(x.dtype for x in operands)
+        function(*operands[: function.nin], out=tuple(operands[function.nin :]), signature=signature)
+
+    function = find(name)
+    if name not in packing.BLOCKS:
+        return run(
+            function, inputs + ([output[row, ...] for row in range(function.nout)] if function.nout > 1 else [output])
+        )
+    (matrix,), rows, blocks = inputs, output if output.ndim == 2 else output[:, None], []
+    for start, shape in packing.blocks(name, (*matrix.shape, min(matrix.shape)), int, int.__add__):
+        height, width = (1, 1, *shape)[-2:]
+        blocks.append(rows[start : start + height, :width][(0,) * (2 - len(shape)) + (...,)])
+    if name == packing.QR:
+        blocks[1][...] = matrix
+        for step, places in packing.QR_STEPS:
+            run(find(step), [blocks[place] for place in places])
+    else:
+        codes = packing.loop_types(function.types, matrix.dtype.char)[1:]
+        run(function, [matrix, *(x if x.dtype.char == code else x.real for x, code in zip(blocks, codes))])
 
 
 def _check_bounds(data: NDArray, indices: Sequence[Any]) -> None:

@@ -283,14 +283,19 @@ class Store(Op, effect=_WRITES, inert=True):
 class Gufunc(Op, effect=_WRITES):
     """Runs NumPy's own inner loop once, and gives whether it raised the floating-point 'invalid' flag.
 
-    The arrays have exactly the core dimensions (optional ones included), and no input overlaps the output `array`. All
-    are aligned. A ufunc with no core dimensions may run along an output of one axis, with inputs of that shape or of no
-    axis. Several outputs are the rows of `array`.
+    The arrays have the core dimensions (optional ones included), and no input overlaps the output `array`. All are
+    aligned. The output may have one more axis in front, along which the loop then runs, and so may the inputs. Several
+    outputs are the rows of `array`, or for a factorisation its blocks (`packing.py`).
+
+    The last three attributes are for the derivative of a factorisation alone (`autodiff/factorisations.py`).
     """
 
     array: Value
     inputs: Sequence[Value]
     ufunc: str  # "module:attribute"
+    single: bool | None = None  # whether the input has been widened from single precision
+    symmetric: bool | None = None  # whether its users treat all bases of an eigenspace alike
+    unread: int | None = None  # a bit for each block whose derivative nothing needs
 
 
 # Lists. Indices are already checked.

@@ -30,6 +30,15 @@ def run(frame: int, loop: int, pointers: int, sizes: int, strides: int) -> int:
     return invalid
 
 
+def copy_matrix(
+    target: int, pitch: int, source: int, rows: int, columns: int, down: int, across: int, size: int
+) -> None:
+    """For a loop that overwrites its input. The `size` of an element and the strides are in bytes."""
+    for row in range(rows):
+        for column in range(columns):
+            c.memcpy(target + row * pitch + column * size, source + row * down + column * across, size)
+
+
 def _find_error_place(frame: int) -> None:
     frames.hold_gil(frame)
     state = c.PyThreadState_Get()

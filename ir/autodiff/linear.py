@@ -16,9 +16,9 @@ from jitfront.ir.arrays import ArrayBuilder, Body, ViewLayout
 from jitfront.ir.autodiff.rules import conjugated, scaled
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Value
+from jitfront.ir.packing import LINALG
 from jitfront.ir.types import BOOL, ArrayType, c_order
 
-LINALG = "numpy.linalg._umath_linalg:"
 ZERO, ONE = as_value(0), as_value(1)
 
 
@@ -79,6 +79,25 @@ class Matrix:
     def __mul__(self, other: Matrix | float) -> Matrix:
         return self.each(functools.partial(scaled, self.b), other)
 
+    def __le__(self, other: Matrix | float) -> Matrix:
+        return self.apply("less_equal", other)
+
+    def __and__(self, other: Matrix) -> Matrix:
+        return self.apply("bitwise_and", other)
+
+    def __or__(self, other: Matrix) -> Matrix:
+        return self.apply("bitwise_or", other)
+
+    def __invert__(self) -> Matrix:
+        return self.apply("invert")
+
+    def __abs__(self) -> Matrix:
+        return self.apply("absolute")
+
+    def reciprocal(self, skipped: Matrix) -> Matrix:
+        """Zero in the places that are `skipped`."""
+        return self.each(lambda x, one: self.b.apply("divide", one, x), 1).where(~skipped, 0)
+
     def conj(self) -> Matrix:
         b = self.b
         new = self.each(lambda x: conjugated(b, x))
@@ -103,6 +122,19 @@ class Matrix:
             return b.select(b.greater(*at), low, b.select(b.equal(*at), middle, high))
 
         return self.tabulate(self.shape, element)
+
+    def window(self, starts: Sequence[Value], shape: Sequence[Value]) -> Matrix:
+        return Matrix(self.b, shape, lambda: self.b.window(self.value, starts, shape))
+
+    def placed(self, starts: Sequence[Value], shape: Sequence[Value]) -> Matrix:
+        """In a larger matrix of zeros."""
+
+        def build() -> Value:
+            whole = self.b.alloc(ArrayType(self.value.array_type.element, c_order(2)), shape, zeroed=True)
+            self.b.fill(self.b.window(whole, starts, self.shape), self.at)
+            return whole
+
+        return Matrix(self.b, shape, build)
 
     def spread(self, shape: Sequence[Value]) -> Matrix:
         return self.tabulate(shape, self.at)
@@ -157,6 +189,11 @@ class Matrix:
 
     def inverse(self) -> Matrix:
         return Matrix(self.b, self.shape, lambda: gufunc(self.b, LINALG + "inv", [self.value], self.shape))
+
+
+def tabulated(b: ArrayBuilder, shape: Sequence[Value], element: Callable[[Value, Value], Value]) -> Matrix:
+    """A function of the row and the column."""
+    return Matrix(b, shape, lambda: b.map(shape, lambda at: element(*at)))
 
 
 def gufunc(b: ArrayBuilder, ufunc: str, inputs: list[Value], sizes: Sequence[Value]) -> Value:
@@ -229,6 +266,19 @@ class Linear:
 
     def triangle(self, below: float, diagonal: float, above: float) -> Linear:
         return self._self_adjoint(lambda d: d.triangle(below, diagonal, above))
+
+    def window(self, starts: Sequence[Value], shape: Sequence[Value]) -> Linear:
+        if list(shape) == self.shape:
+            return self
+        return self.through(lambda d: d.window(starts, shape), lambda d: d.placed(starts, self.shape), shape)
+
+    def placed(self, starts: Sequence[Value], shape: Sequence[Value]) -> Linear:
+        if list(shape) == self.shape:
+            return self
+        return self.through(lambda d: d.placed(starts, shape), lambda d: d.window(starts, self.shape), shape)
+
+    def spread(self, shape: Sequence[Value]) -> Linear:
+        return self.through(lambda d: d.spread(shape), lambda d: d.reduce("add", self.shape), shape)
 
     def sum(self, shape: Sequence[Value] = (ONE, ONE)) -> Linear:
         return self.through(lambda d: d.reduce("add", shape), lambda d: d.spread(self.shape), shape)

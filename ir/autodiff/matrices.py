@@ -16,11 +16,14 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, ViewLayout, straight
 from jitfront.ir.autodiff.activity import NoDerivative
 from jitfront.ir.autodiff.cofactors import fill_cofactors
-from jitfront.ir.autodiff.linear import LINALG, ONE, ZERO, Linear, Matrix, pull_back, push_forward
+from jitfront.ir.autodiff.factorisations import block_places, factorisation_rule
+from jitfront.ir.autodiff.fourier import FOURIER_RULES
+from jitfront.ir.autodiff.linear import ONE, ZERO, Linear, Matrix, pull_back, push_forward
 from jitfront.ir.autodiff.rules import FinalBuilder
 from jitfront.ir.autodiff.scipy_loops import loop_rule
-from jitfront.ir.builder import as_value, constant
+from jitfront.ir.builder import constant
 from jitfront.ir.graph import Value
+from jitfront.ir.packing import BLOCKS, LINALG
 from jitfront.ir.types import ArrayType, c_order
 
 _ILL_CONDITIONED = 1e6
@@ -75,6 +78,7 @@ MATRIX_RULES: dict[str, Callable[..., Linear | tuple[Linear, ...]]] = {
     LINALG + "slogdet": _slogdet,
     LINALG + "cholesky_lo": lambda da, a, r: _cholesky(da, r),
     LINALG + "cholesky_up": lambda da, a, r: _cholesky(da.T, r.T).T,
+    **FOURIER_RULES,
 }
 
 
@@ -92,32 +96,35 @@ class GufuncDerivative:
         shape: Callable[[Value], Sequence[Value]],
         contents: Callable[[Value], Value],
     ) -> None:
-        if (rule := MATRIX_RULES.get(op.ufunc) or loop_rule(op)) is None:
+        if (rule := MATRIX_RULES.get(op.ufunc) or factorisation_rule(op) or loop_rule(op)) is None:
             raise NoDerivative(Reason.NO_DERIVATIVE(op.ufunc.partition(":")[2]), op)
         self.b, self.op, self._shape = b, op, shape
         inputs = [self._matrix(x, functools.partial(contents, x)) for x in op.inputs]
         self._differentials = [Linear(x.shape) for x in inputs]
         outputs = self._outputs(functools.cache(lambda: contents(op.array)))
         results = rule(*self._differentials, *inputs, *outputs)
-        self._results = results if isinstance(results, tuple) else (results,)
+        numbered = enumerate(results if isinstance(results, tuple) else (results,))
+        self._results = {place: result for place, result in numbered if not (op.unread or 0) >> place & 1}
 
     def tangent(self, tangents: Sequence[Value | None]) -> Value:
         """A new array, from the tangent of each input. None stands for zero, but not all may be None."""
-        b, array = self.b, self.op.array
+        b, array, results = self.b, self.op.array, self._results
         given = zip(self._differentials, self.op.inputs, tangents)
-        found = push_forward(self._results, {d: self._matrix(x, _giving(t)) for d, x, t in given if t is not None})
-        if len(self._results) == 1:
-            return self._array(array, found[self._results[0]])
-        whole = b.alloc(ArrayType(array.array_type.element, c_order(1)), self._shape(array), zeroed=True)
-        for part, result in zip(self._outputs(lambda: whole), self._results):
-            if result in found:
-                _ = found[result].value  # so that it is built outside the kernel
-                b.fill(part.value, found[result].at)
+        seeds = {d: self._matrix(x, _giving(t)) for d, x, t in given if t is not None}
+        found = push_forward(list(results.values()), seeds)
+        if self.op.ufunc not in BLOCKS:
+            return self._array(array, found[results[0]])
+        type = ArrayType(array.array_type.element, c_order(array.array_type.rank))
+        blocks = self._outputs(_giving(whole := b.alloc(type, self._shape(array), zeroed=True)))
+        for place, result in results.items():
+            _ = found[result].value  # so that it is built outside the kernel
+            b.fill(blocks[place].value, found[result].at)
         return whole
 
     def cotangents(self, cotangent: Value, places: Sequence[int]) -> list[Value]:
         """New arrays, for the inputs at these places."""
-        found = pull_back(self._results, self._outputs(lambda: cotangent))
+        blocks = self._outputs(_giving(cotangent))
+        found = pull_back(list(self._results.values()), [blocks[place] for place in self._results])
         return [self._array(self.op.inputs[place], found[self._differentials[place]]) for place in places]
 
     def _matrix(self, like: Value, build: Callable[[], Value]) -> Matrix:
@@ -129,13 +136,11 @@ class GufuncDerivative:
         return Matrix(self.b, shape, lambda: self.b.view(ViewLayout(build(), shape, starts, straight(len(sizes)))))
 
     def _outputs(self, build: Callable[[], Value]) -> list[Matrix]:
-        if self.op.ufunc != LINALG + "slogdet":
-            return [self._matrix(self.op.array, build)]
-
-        def row(k: int) -> Value:
-            return self.b.view(ViewLayout(build(), [ONE, ONE], [as_value(k)], []))
-
-        return [Matrix(self.b, [ONE, ONE], functools.partial(row, k)) for k in range(2)]
+        whole = self._matrix(self.op.array, build)
+        if self.op.ufunc not in BLOCKS:
+            return [whole]
+        places = block_places(self.b, self.op.ufunc, self._shape(self.op.inputs[0]))
+        return [whole.window([start, ZERO], [ONE, ONE, *shape][-2:]) for start, shape in places]
 
     def _array(self, like: Value, matrix: Matrix) -> Value:
         sizes, value = self._shape(like), matrix.value

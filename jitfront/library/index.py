@@ -135,7 +135,8 @@ INDEX = {
     "numerics.distinct": "intersect1d setdiff1d setxor1d union1d unique",
     "numerics.einsum": "einsum",
     "numerics.fourier": (
-        "fft fft2 fftfreq fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 irfftn rfft rfft2 rfftfreq rfftn"
+        "fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft rfft2 rfftfreq"
+        " rfftn"
     ),
     "numerics.histograms": "bincount histogram histogram2d histogram_bin_edges",
     "numerics.linalg": "cholesky det eig eigh eigvals eigvalsh inv lstsq matrix_rank pinv qr slogdet solve svd svdvals",

@@ -230,9 +230,9 @@ np.linalg.norm | a := like(special=False), ord=norm_order(d), axis=one(axis(a), 
 np.linalg.vector_norm | a := like(special=False), ord=norm_order(d), axis=axes(a), keepdims=flag(), _slack=30
 np.linalg.matrix_norm | matrices(d, special=False), ord=norm_order(d), keepdims=flag(), _slack=30
 
-np.fft.fft np.fft.ifft np.fft.rfft | a := like(1), n=one(integer(1, 7), integer(1, 7), None), axis=axis(a, False),
-    norm=scaling(d)
-np.fft.irfft | a := signals(d, 1), n=one(integer(1, 7), None), axis=axis(a, False), norm=scaling(d)
+np.fft.fft np.fft.ifft np.fft.rfft np.fft.ihfft | a := like(1), n=one(integer(1, 7), integer(1, 7), None),
+    axis=axis(a, False), norm=scaling(d)
+np.fft.irfft np.fft.hfft | a := signals(d, 1), n=one(integer(1, 7), None), axis=axis(a, False), norm=scaling(d)
 np.fft.fft2 np.fft.ifft2 np.fft.rfft2 np.fft.irfft2 np.fft.fftn np.fft.ifftn np.fft.rfftn np.fft.irfftn |
     a := signals(d, 2), axes=(k := axes(a, one(1, 2, 2, 3))), s=lengths(d, k), norm=scaling(d), _zeros=False,
     _slack=10

@@ -290,8 +290,8 @@ def without_a_rule(x):
     return np.nextafter(x, 2).sum()  # here
 
 
-def through_a_transform(x):
-    return np.abs(np.fft.fft(x)).sum()  # here
+def through_the_next_float(x):
+    return np.nextafter(x, 2).sum()  # here
 
 
 def not_a_scalar(x):  # here
@@ -320,7 +320,7 @@ def writes_what_overlaps(x):
         (through_python, "Python here, for print"),
         (through_a_result_of_python, "Python here"),
         (without_a_rule, "nextafter has no derivative"),
-        (through_a_transform, "fft .* no derivative"),
+        (through_the_next_float, "nextafter .*no derivative"),
         (not_a_scalar, "real scalar"),
         (an_integer_result, "real scalar"),
         (outgrows_64_bits, "Python"),

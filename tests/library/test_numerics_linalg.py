@@ -71,6 +71,8 @@ CASES = {
             fft.ifft(x, 5),
             fft.rfft(x, norm="ortho"),
             fft.irfft(x),
+            fft.hfft(x),
+            fft.ihfft(x, 5, norm="forward"),
             fft.irfft(x, 11, norm="forward"),
             fft.fft(x, 16, 0, "forward"),
         ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from jitfront.codegen.llvm.emit import LLVMFunction, Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext, lowers
 from jitfront.codegen.llvm.lower.values import LoweredArray
 from jitfront.codegen.runtime import ufuncs
-from jitfront.ir import ops
+from jitfront.ir import ops, packing
 
 _CALL_WORK = 256
 _ELEMENT_WORK = 32
@@ -23,12 +24,27 @@ _LoopArguments = tuple[list[Val], list[Val], Val]
 @lowers(ops.Gufunc)
 def _gufunc(op: ops.Gufunc, context: LoweringContext) -> Val:
     function, name = context.function, op.ufunc
-    ufunc, output, inputs = process.find_ufunc(name), op.array, op.inputs
-    arrays = [*map(context.array, inputs), *_outputs(function, context.array(output), ufunc.nout)]
+    ufunc, output, inputs = process.find_ufunc(name), context.array(op.array), [*map(context.array, op.inputs)]
+    element, codes = op.array.array_type.element, "".join(x.array_type.element.dtype.char for x in op.inputs)
+    if name not in packing.BLOCKS:
+        rows = (_block(function, output, integer(row), output.sizes[1:]) for row in range(ufunc.nout))
+        outputs = [output] if ufunc.nout == 1 else list(rows)
+        return _run(context, name, codes + element.dtype.char * ufunc.nout, inputs + outputs)
+    (matrix,), (m, n) = inputs, inputs[0].sizes
+    sizes = m, n, function.select(function.compare("slt", m, n), m, n)
+    blocks = [_block(function, output, *block) for block in packing.blocks(name, sizes, integer, function.add)]
+    if name != packing.QR:
+        return _run(context, name, packing.loop_types(ufunc.types, codes), [matrix, *blocks[: ufunc.nout]])
+    source = matrix.data, m, n, *matrix.strides, integer(element.itemsize)
+    context.run("void", ufuncs.copy_matrix, blocks[1].data, output.strides[0], *source)
+    flags = [_run(context, step, codes * len(used), [blocks[k] for k in used]) for step, used in packing.QR_STEPS]
+    return function.select(flags[0], *flags)
+
+
+def _run(context: LoweringContext, name: str, codes: str, arrays: list[LoweredArray]) -> Val:
+    function, ufunc = context.function, process.find_ufunc(name)
     sizes, strides, work = _core(function, ufunc, arrays) if ufunc.signature else _along(function, arrays)
     context.spend(function.add(work, _CALL_WORK))
-
-    codes = "".join(value.array_type.element.dtype.char for value in (*inputs, *[output] * ufunc.nout))
     loop = process.loop_symbol(name, codes)
     function.module.declare(loop, f"@{loop} = external global i8")
     words = context.pass_words(*(array.data for array in arrays), *sizes, *strides)
@@ -38,12 +54,9 @@ def _gufunc(op: ops.Gufunc, context: LoweringContext) -> Val:
     return function.compare("ne", status, 0)
 
 
-def _outputs(function: LLVMFunction, output: LoweredArray, count: int) -> list[LoweredArray]:
-    """Several outputs are the rows of one array."""
-    if count == 1:
-        return [output]
-    starts = (function.offset(output.data, function.multiply(output.strides[0], row)) for row in range(count))
-    return [output._replace(data=start, sizes=output.sizes[1:], strides=output.strides[1:]) for start in starts]
+def _block(function: LLVMFunction, output: LoweredArray, row: Val, sizes: Sequence[Val]) -> LoweredArray:
+    data = function.offset(output.data, function.multiply(output.strides[0], row))
+    return output._replace(data=data, sizes=tuple(sizes), strides=output.strides[len(output.strides) - len(sizes) :])
 
 
 def _along(function: LLVMFunction, arrays: list[LoweredArray]) -> _LoopArguments:
@@ -57,15 +70,18 @@ def _along(function: LLVMFunction, arrays: list[LoweredArray]) -> _LoopArguments
 
 def _core(function: LLVMFunction, ufunc: np.ufunc, arrays: list[LoweredArray]) -> _LoopArguments:
     cores = [re.findall(r"\w+", core) for core in re.findall(r"\(([^)]*)\)", ufunc.signature or "")]
-    if [len(core) for core in cores] != [len(array.sizes) for array in arrays]:
+    extra = [len(array.sizes) - len(core) for core, array in zip(cores, arrays)]
+    if len(cores) != len(arrays) or not all(0 <= rank <= min(extra[-1], 1) for rank in extra):
         raise ValueError(f"the operands of {ufunc.__name__} do not have the ranks of {ufunc.signature}")
     sizes: dict[str, Val] = {}  # NumPy numbers the core dimensions as they first appear
-    for core, array in zip(cores, arrays):
-        for dimension, size in zip(core, array.sizes):
+    for core, array, rank in zip(cores, arrays, extra):
+        for dimension, size in zip(core, array.sizes[rank:]):
             sizes.setdefault(dimension, size)
 
-    work = function.product(sizes.values())
+    count = arrays[-1].sizes[0] if extra[-1] else integer(1)
+    work = function.product([count, *sizes.values()])
     if len(sizes) < 3 and any(len(core) == 2 for core in cores):  # a factorisation takes cubic time
         work = function.multiply(work, next(iter(sizes.values())))
-    strides = [integer(0)] * len(arrays) + [stride for array in arrays for stride in array.strides]
-    return [integer(1), *sizes.values()], strides, work
+    outer = [array.strides[0] if rank else integer(0) for array, rank in zip(arrays, extra)]
+    inner = [stride for array, rank in zip(arrays, extra) for stride in array.strides[rank:]]
+    return [count, *sizes.values()], outer + inner, work

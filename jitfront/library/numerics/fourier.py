@@ -12,6 +12,7 @@ from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.numerics.c_calls import call_ufunc
 from jitfront.library.primitives import (
     checked_shape,
+    each_index,
     fixed_items,
     guard,
     pick,
@@ -20,6 +21,7 @@ from jitfront.library.primitives import (
     run_gufunc,
     statically_known,
     tabulate,
+    under_gradient,
     unsupported,
     upto,
 )
@@ -34,8 +36,12 @@ def _is_integer(n: Any) -> bool:
 
 
 def _run(loop: str, a: Any, scale: Any, result: Any) -> None:
-    if a.ndim == 1:
-        run_gufunc("numpy.fft._pocketfft_umath:" + loop, result, a, np.asarray(scale))
+    name = "numpy.fft._pocketfft_umath:" + loop
+    if under_gradient():  # whose rule is for the rows of a matrix
+        rows, transformed, scales = np.atleast_2d(a), np.atleast_2d(result), np.asarray(scale)
+        each_index(rows.shape[:-2], lambda at: run_gufunc(name, transformed[at + (...,)], rows[at + (...,)], scales))
+    elif a.ndim == 1:
+        run_gufunc(name, result, a, np.asarray(scale))
     else:  # given all rows at once, the loop plans once and transforms several at a time
         call_ufunc(getattr(_pocketfft_umath, loop), None, a, scale, result)
 
@@ -107,6 +113,22 @@ def _transform_planes(name: str, /, a: Any, s: Any = None, axes: Any = (-2, -1),
 for _name in ("fft", "ifft", "rfft", "irfft"):
     for _suffix, _function in (("", _transform), ("2", _transform_planes), ("n", _transform_axes)):
         overload(getattr(np.fft, _name + _suffix), leading=(_name,))(_function)
+
+
+def _opposite(norm: Any) -> Any:
+    if norm not in (None, "backward", "ortho", "forward"):
+        unsupported(Reason.OPTION, "this norm")
+    return "backward" if norm == "forward" else "ortho" if norm == "ortho" else "forward"
+
+
+@overload(np.fft.hfft)
+def hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    return _transform("irfft", np.conjugate(np.asarray(a)), n, axis, _opposite(norm))
+
+
+@overload(np.fft.ihfft)
+def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    return np.conjugate(_transform("rfft", a, n, axis, _opposite(norm)))
 
 
 def _frequency_step(n: Any, d: Any) -> Any:

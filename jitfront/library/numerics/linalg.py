@@ -8,7 +8,10 @@ import numpy as np
 from numpy.linalg import LinAlgError, _linalg, _umath_linalg
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.arrays.operands import NUMPY
+from jitfront.ir import ops, packing
+from jitfront.ir.builder import as_value
+from jitfront.ir.types import BOOL
+from jitfront.library.arrays.operands import NUMPY, shape_tuple
 from jitfront.library.numerics.c_calls import call_ufunc, may_raise
 from jitfront.library.numerics.shapes import empty_in_order, gufunc_order, in_order, known_at_most, stacked
 from jitfront.library.primitives import (
@@ -22,8 +25,12 @@ from jitfront.library.primitives import (
     scalar_if_0d,
     under_gradient,
     unsupported,
+    window,
 )
-from jitfront.specialise.registry import overload
+from jitfront.specialise.alignment import aligned
+from jitfront.specialise.context import Context
+from jitfront.specialise.registry import intrinsic, overload
+from jitfront.specialise.values import Abstract, Array, Const, Scalar, make_tuple
 
 _LOOPS = "numpy.linalg._umath_linalg:"
 _FEW = 16  # matrices in a stack
@@ -75,6 +82,41 @@ def _each_matrix(loop: str, failure: Any, result: Any, *inputs: Any) -> Any:
     return result
 
 
+@intrinsic
+def _block_places(ctx: Context, loop: Const, a: Array) -> Abstract:
+    """For each block of a factorisation, its first row and then its shape."""
+    sizes = *a.shape[-2:], ctx.b.minimum(*a.shape[-2:])
+    places = packing.blocks(_LOOPS + loop.value, sizes, as_value, ctx.b.add)
+    return make_tuple([shape_tuple([start, *shape]) for start, shape in places])
+
+
+@intrinsic
+def _run_packed(ctx: Context, loop: Const, single: Const, packed: Array, a: Array) -> Abstract:
+    op = ops.Gufunc(packed.value, [aligned(ctx, a.value)], _LOOPS + loop.value, single.value)
+    failed = ctx.b.emit(op, BOOL).result
+    ctx.side_effect(packed.value)
+    return Scalar(failed, True)
+
+
+def _factors(loop: str, failure: str, a: Any, dtype: Any, count: int) -> Any:
+    """The first `count` outputs, by an operation that has a derivative."""
+    places, stack = _block_places(loop, a), a.shape[:-2]
+    width = max(a.shape[-2:]) if loop == "svd_f" else a.shape[-1]
+    packed = np.zeros(stack + (places[-1][0] + 1, max(width, 1)), a.dtype)
+
+    def run(index: Any) -> None:
+        if _run_packed(loop, dtype != a.dtype, packed[index + (...,)], a[index + (...,)]):
+            raise LinAlgError(failure)
+
+    def block(start: int, shape: Any) -> Any:
+        rows = window(packed, stack + ((1,) + shape)[-2:], (0,) * len(stack) + (start, 0))
+        found = rows if len(shape) == 2 else rows[..., 0, :].real
+        return in_order(found.copy(), gufunc_order(found.ndim, (2,), a))
+
+    each_index(stack, run)
+    return tuple([block(place[0], place[1:]) for place in places[:count]])
+
+
 def _narrowed(a: Any, dtype: Any) -> Any:
     return scalar_if_0d(a.astype(dtype, copy=False))
 
@@ -107,9 +149,9 @@ def det(a: Any) -> Any:
 @overload(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
     a, dtype = _matrices(a, True)
-    if under_gradient() and a.dtype.kind == "f":  # which can follow a loop, but not a call
-        both = _each_matrix("slogdet", None, np.empty(a.shape[:-2] + (2,)), a)
-        sign, logarithm = both[..., 0].copy(), both[..., 1].copy()
+    if under_gradient():  # which can follow a loop, but not a call
+        both = _each_matrix("slogdet", None, np.zeros(a.shape[:-2] + (2,), a.dtype), a)
+        sign, logarithm = both[..., 0].copy(), both[..., 1].real.copy()
     else:
         sign, logarithm = _output(a, (), a.dtype), _output(a, ())
         call_ufunc(_umath_linalg.slogdet, None, a, sign, logarithm)
@@ -132,6 +174,8 @@ def _is_lower(triangle: Any) -> bool:
 
 @overload(np.linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
+    if under_gradient():  # which needs the vectors
+        return eigh(a, UPLO)[0]
     loop = "eigvalsh_lo" if _is_lower(UPLO) else "eigvalsh_up"
     a, dtype = _matrices(a, True)
     return _narrowed(_each_matrix(loop, _NO_EIGENVALUES, _output(a, a.shape[-1:]), a), _real(dtype))
@@ -139,10 +183,13 @@ def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
 
 @overload(np.linalg.eigh)
 def eigh(a: Any, UPLO: Any = "L") -> Any:
-    loop = _umath_linalg.eigh_lo if _is_lower(UPLO) else _umath_linalg.eigh_up
+    loop = "eigh_lo" if _is_lower(UPLO) else "eigh_up"
     a, dtype = _matrices(a, True)
-    values, vectors = _output(a, a.shape[-1:]), _output(a, a.shape[-2:], a.dtype)
-    call_ufunc(loop, _NO_EIGENVALUES, a, values, vectors)
+    if under_gradient():
+        values, vectors = _factors(loop, _NO_EIGENVALUES, a, dtype, 2)
+    else:
+        values, vectors = _output(a, a.shape[-1:]), _output(a, a.shape[-2:], a.dtype)
+        call_ufunc(getattr(_umath_linalg, loop), _NO_EIGENVALUES, a, values, vectors)
     return _linalg.EighResult(_narrowed(values, _real(dtype)), _narrowed(vectors, dtype))
 
 
@@ -179,21 +226,27 @@ def eig(a: Any) -> Any:
 
 @overload(np.linalg.svdvals)
 def svdvals(x: Any, /) -> Any:
+    if under_gradient():  # which needs the vectors
+        return _svd(x, False)[1]
     a, dtype = _matrices(x, False)
     return _narrowed(_each_matrix("svd", _NO_SVD, _output(a, (min(a.shape[-2:]),)), a), _real(dtype))
 
 
 @overload(np.linalg.svd)
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
-    if not compute_uv:
-        return svdvals(a)
+    return _svd(a, constant(full_matrices, "full_matrices")) if compute_uv else svdvals(a)
+
+
+def _svd(a: Any, full: bool) -> Any:
     a, dtype = _matrices(a, False)
-    (rows, columns), count = a.shape[-2:], min(a.shape[-2:])
-    full = constant(full_matrices, "full_matrices")
-    left = _output(a, (rows, rows if full else count), a.dtype)
-    right = _output(a, (columns if full else count, columns), a.dtype)
-    values = _output(a, (count,))
-    call_ufunc(_umath_linalg.svd_f if full else _umath_linalg.svd_s, _NO_SVD, a, left, values, right)
+    (rows, columns), count, loop = a.shape[-2:], min(a.shape[-2:]), "svd_f" if full else "svd_s"
+    if under_gradient():
+        left, values, right = _factors(loop, _NO_SVD, a, dtype, 3)
+    else:
+        left = _output(a, (rows, rows if full else count), a.dtype)
+        right = _output(a, (columns if full else count, columns), a.dtype)
+        values = _output(a, (count,))
+        call_ufunc(getattr(_umath_linalg, loop), _NO_SVD, a, left, values, right)
     return _linalg.SVDResult(_narrowed(left, dtype), _narrowed(values, _real(dtype)), _narrowed(right, dtype))
 
 
@@ -222,11 +275,18 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         unsupported(Reason.OPTION, "this mode")
     wide, dtype = _matrices(a, False)
-    packed, (rows, columns) = np.asarray(a).astype(wide.dtype), wide.shape[-2:]
-    scales = _output(packed, (min(rows, columns),), wide.dtype)
-    failure = "Incorrect argument found while performing QR factorization"
-    call_ufunc(_umath_linalg.qr_r_raw, failure, packed, scales)  # which overwrites its input too
+    rows, columns = wide.shape[-2:]
     count = rows if mode == "complete" else min(rows, columns)
+    failure = "Incorrect argument found while performing QR factorization"
+    if under_gradient():
+        if mode == "complete":  # columns of zeros add no reflection
+            wide = np.concatenate([wide, np.zeros(wide.shape[:-1] + (max(rows - columns, 0),), wide.dtype)], -1)
+        q, packed = _factors("qr_reduced", failure, wide, dtype, 2)
+        r = _narrowed(np.triu(window(packed, packed.shape[:-2] + (count, columns), (0,) * packed.ndim)), dtype)
+        return r if mode == "r" else _linalg.QRResult(_narrowed(q, dtype), r)
+    packed = np.asarray(a).astype(wide.dtype)
+    scales = _output(packed, (min(rows, columns),), wide.dtype)
+    call_ufunc(_umath_linalg.qr_r_raw, failure, packed, scales)  # which overwrites its input too
     r = np.triu(packed[..., :count, :])
     if mode == "r":
         return _narrowed(r, dtype)
@@ -238,6 +298,15 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     return _linalg.QRResult(_narrowed(q, dtype), _narrowed(r, dtype))
 
 
+def _least_squares(a: Any, b: Any, cutoff: Any, factors: Any) -> Any:
+    """What LAPACK does, in steps that have derivatives. It takes the precision for a cutoff outside 0 to 1."""
+    left, values, right = factors
+    kept = values > values[0] * (cutoff if 0 < cutoff < 1 else np.finfo(np.float64).epsneg)
+    x = right.T.conj() @ (np.where(kept, 1 / np.where(kept, values, 1), 0)[:, None] * (left.T.conj() @ b))
+    misses = b - a @ x
+    return x, (misses * misses.conj()).real.sum(0), np.asarray(kept.sum(), np.intc), values
+
+
 @overload(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     b = np.asarray(b)
@@ -247,10 +316,13 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     guard((a.size > 0) & (b.size > 0), Reason.EMPTY)
     (rows, columns), targets = a.shape, (b if b.ndim == 2 else b[:, None]).astype(a.dtype, copy=False)
     cutoff = np.finfo(np.float64).eps * max(rows, columns) if rcond is None else np.float64(rcond)
-    x, residuals = np.empty((columns, targets.shape[1]), a.dtype), np.empty(targets.shape[1])
-    rank, values = np.empty((), np.intc), np.empty(min(rows, columns))
     failure = "SVD did not converge in Linear Least Squares"
-    call_ufunc(_umath_linalg.lstsq, failure, a, targets, cutoff, x, residuals, rank, values)
+    if under_gradient():
+        x, residuals, rank, values = _least_squares(a, targets, cutoff, _factors("svd_s", failure, a, dtype, 3))
+    else:
+        x, residuals = np.empty((columns, targets.shape[1]), a.dtype), np.empty(targets.shape[1])
+        rank, values = np.empty((), np.intc), np.empty(min(rows, columns))
+        call_ufunc(_umath_linalg.lstsq, failure, a, targets, cutoff, x, residuals, rank, values)
     determined = rows > columns and at(rank, ()) == columns
     residuals = residuals[: len(residuals) if determined else 0].astype(_real(dtype))
     return (x if b.ndim == 2 else x[:, 0]).astype(dtype), residuals, at(rank, ()), _narrowed(values, _real(dtype))
