@@ -13,6 +13,7 @@ from pathlib import Path
 from timing import best_times  # isort: skip
 
 import numpy as np
+from scipy import special
 
 from jitfront import jit
 from jitfront.autograd import Parameter, grad, no_grad, value_and_grad
@@ -20,6 +21,7 @@ from jitfront.autograd import Parameter, grad, no_grad, value_and_grad
 if HAS_JAX := bool(importlib.util.find_spec("jax")):
     import jax
     import jax.numpy as jnp
+    import jax.scipy.special
     from jax import lax
 
     jax.config.update("jax_enable_x64", True)
@@ -29,7 +31,7 @@ PROGRAMS = {}
 
 
 def program(*arguments, port=None):
-    """The gradient is by the first argument. With no `port`, JAX runs the same code with `jnp` for `np`."""
+    """The gradient is by the first argument. With no `port`, JAX runs the same code on its own modules."""
 
     def add(function):
         PROGRAMS[function.__name__] = function, arguments, port
@@ -182,6 +184,14 @@ def mixture_likelihood(p, samples):
     return np.log(np.exp(p[2] - p[1] - 0.5 * gaps**2).sum(axis=1)).sum()
 
 
+@program(np.linspace(-0.3, 0.3, 11), np.sin(np.arange(50000.0) ** 2).reshape(5000, 10), np.arange(5000) % 13)
+def count_likelihood(p, features, counts):
+    """Of a negative binomial regression."""
+    size, chance = np.exp(features @ p[1:]), special.expit(p[0])
+    ways = special.gammaln(counts + size) - special.gammaln(size) - special.gammaln(counts + 1)
+    return (ways + size * np.log(chance) + counts * np.log1p(-chance)).sum()
+
+
 @program(rng.random((200, 3)))
 def pair_energy(positions):
     gaps = positions[:, None, :] - positions[None, :, :]
@@ -209,7 +219,7 @@ def race(name):
     }
     times = best_times(calls, rounds=10)
     if HAS_JAX:
-        theirs = jax.jit(jax.grad(port or type(function)(function.__code__, {"np": jnp})))
+        theirs = jax.jit(jax.grad(port or type(function)(function.__code__, {"np": jnp, "special": jax.scipy.special})))
         on_device = jax.tree.map(jnp.asarray, arguments)
         expected, found = flat(theirs(*on_device)), flat(both(*arguments)[1])
         np.testing.assert_allclose(found, expected, atol=np.finfo(found.dtype).eps ** 0.5 * np.abs(expected).max())

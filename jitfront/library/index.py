@@ -147,7 +147,7 @@ INDEX = {
     "numerics.quantiles": "median nanmedian nanpercentile nanquantile percentile quantile",
     "numerics.searching": "digitize interp searchsorted",
     "numerics.sorting": "argpartition argsort lexsort partition sort",
-    "numerics.sparse": "sparse_attribute",
+    "numerics.sparse": "construct_sparse sparse_attribute",
     "numerics.special": "call_special",
     "language.cmath_module": (
         "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log log10 phase polar rect sin sinh sqrt"

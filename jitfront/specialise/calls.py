@@ -28,7 +28,7 @@ from jitfront.specialise.logical_dtypes import checked_call
 from jitfront.specialise.makers import generator, partial, unwrapped
 from jitfront.specialise.materialise import allocated, box, is_root, is_view, object_for
 from jitfront.specialise.naming import noun, unsupported_call
-from jitfront.specialise.packages import is_numbas, is_special, is_standard
+from jitfront.specialise.packages import is_numbas, is_sparse, is_special, is_standard
 from jitfront.specialise.registry import Construction, Meaning, TailCall
 from jitfront.specialise.resumable import CONSUMERS
 from jitfront.specialise.side_exits import can_exit, exit_unless
@@ -81,6 +81,10 @@ def call_numba(direct: bool, helper: Any, *arguments: Any, **keywords: Any) -> A
 
 def call_special(function: Any, *arguments: Any, **keywords: Any) -> Any:
     """Stands for calling a function of `scipy.special`."""
+
+
+def construct_sparse(cls: type, *arguments: Any, **keywords: Any) -> Any:
+    """Stands for making one of SciPy's sparse matrices under a transform."""
 
 
 def sparse_attribute(matrix: Any, name: str) -> Any:
@@ -199,7 +203,8 @@ def resolve(
     if is_numbas(target, "prange"):
         return resolve(ctx, Const(range), arguments, keywords, direct)
     if isinstance(target, type):
-        return resolve(ctx, Const(construct), [function, *arguments], keywords, direct)
+        maker = construct_sparse if ctx.transforms and is_sparse(target) else construct
+        return resolve(ctx, Const(maker), [function, *arguments], keywords, direct)
     if isinstance(target, np.ufunc):
         return resolve(ctx, Const(np.ufunc.__call__), [function, *arguments], keywords, direct)
     if target is id and any(map(_lacks_object, arguments)):  # each call would see a copy, which is then freed

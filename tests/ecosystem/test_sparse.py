@@ -4,10 +4,12 @@ import copy
 
 import numpy as np
 import pytest
+from gradients.differences import check, check_tangent
+from gradients.routes import grad_of_jvp, hessian_times, jvp_of_grad
 from observe import difference, outcome
 from scipy import sparse
 
-from jitfront import explain, grad, jit
+from jitfront import CompileError, explain, grad, jit
 from jitfront.autograd import Tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
@@ -129,6 +131,41 @@ def test_the_gradient_by_the_dense_operand(cls):
     tensor = Tensor(x, requires_grad=True)
     jit(loss)(tensor, a, w).backward()
     assert np.allclose(tensor.grad.numpy(), expected[0])
+
+
+@pytest.mark.parametrize(
+    ("cls", "second"), list(zip((CLASSES[0], CLASSES[3], CLASSES[4]), (hessian_times, jvp_of_grad, grad_of_jvp)))
+)
+def test_second_derivatives(cls, second):
+    a, x, direction = untidy(cls) / 100, np.linspace(-1, 1, 4), np.array([1.0, -2, 0, 3])
+    found = second(lambda x: (a @ x @ a) @ x + (a.dot(np.outer(x, x[:2])) ** 2)[:, 0].sum() / x[0] ** 2, "PSJit")
+    dense = a.toarray()
+    np.testing.assert_allclose(found(x, direction), 4 * dense.T @ dense @ direction, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("check", "mode"), [(check, "PSJit"), (check_tangent, "PIJit")])
+def test_derivatives_by_the_entries(check, mode):
+    pattern, x = untidy(sparse.csr_array), np.linspace(-1, 1, 4)
+    row, col = pattern.tocoo().coords
+
+    def loss(entries, x):
+        a = sparse.csr_array((entries, pattern.indices, pattern.indptr), shape=pattern.shape)
+        b = sparse.coo_array((entries**2, (row, col)), (5, 4)).tocsr()
+        c = sparse.csc_matrix((np.sin(entries), (col, row)), shape=a.T.shape)
+        return np.tanh(a @ x) @ (c.T * x) + (b.T @ (b @ x)).sum() + a.diagonal().prod() + a.sum(axis=0) @ x
+
+    check(loss, (pattern.data / 100, x), mode=mode)
+
+
+def test_a_new_matrix_that_python_sees_is_scipys_under_a_gradient():
+    def loss(x, entries):
+        a = sparse.csr_array((entries, ([0, 1], [0, 1])), shape=(2, 2))
+        a.setdiag(5)
+        return (a.toarray() @ x).sum()
+
+    assert grad(loss)(np.ones(2), np.ones(2)).tolist() == [5, 5]
+    with pytest.raises(CompileError, match="goes to Python"):
+        grad(loss, 1)(np.ones(2), np.ones(2))
 
 
 def test_what_is_not_modelled_runs_in_scipy():

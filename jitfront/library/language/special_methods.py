@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.language.objects import special_method, user_class
+from jitfront.library.language.objects import modelled_method, special_method, user_class
 from jitfront.records import NamedTuple
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.class_attributes import class_attribute, guard_class
@@ -45,6 +45,8 @@ def decides(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -
 
 def operate(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
     """The binary operator whose method is `__name__`."""
+    if name == "mul" and not in_place and (method := modelled_method(a, "__mul__")):
+        return ctx.call(method, a, b)
     if None in (class_of(a), class_of(b)):
         raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
     return _first_of(ctx, name, a, b, _order(ctx, name, in_place, a, b))

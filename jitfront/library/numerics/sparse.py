@@ -6,6 +6,7 @@ SciPy's own loops trust the indices. These test each one, and raise `ValueError`
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,14 +16,26 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Immediate
 from jitfront.library.language.objects import MODELS
 from jitfront.library.primitives import at, cast, constant, guard_if_possible, put, require_type, unsupported
-from jitfront.specialise import calls, class_attributes, externals
+from jitfront.specialise import calls, class_attributes, containers, externals
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.materialise import box
+from jitfront.specialise.naming import unsupported_call
 from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.sources import Attribute, Item, size_of
-from jitfront.specialise.values import MISSING, Abstract, Const, External, Object, Virtual, example_of, made_by
+from jitfront.specialise.values import (
+    MISSING,
+    Abstract,
+    Const,
+    External,
+    Object,
+    Virtual,
+    concrete,
+    example_of,
+    made_by,
+    tuple_items,
+)
 
 _DAMAGED = "the sparse matrix has an index that is out of range, or arrays of the wrong length"
 
@@ -84,23 +97,30 @@ def _stored_parts(matrix: Any) -> Parts:
     if matrix.ndim != 2:
         unsupported(Reason.SPARSE_MATRIX, "a sparse array that is not 2-d")
     first, second = (matrix.row, matrix.col) if matrix.format == "coo" else (matrix.indptr, matrix.indices)
-    for array, kinds in ((matrix.data, "biufc"), (first, "i"), (second, "i")):
+    return _of_usual_types((matrix.format, matrix.shape, matrix.data, first, second))
+
+
+def _of_usual_types(parts: Parts) -> Parts:
+    _, _, data, first, second = parts
+    for array, kinds in ((data, "biufc"), (first, "i"), (second, "i")):
         if not isinstance(array, np.ndarray) or array.ndim != 1 or array.dtype.kind not in kinds or array.dtype == "e":
             unsupported(Reason.SPARSE_MATRIX, "a sparse matrix that holds such arrays")
-    return matrix.format, matrix.shape, matrix.data, first, second
+    return parts
 
 
 @intrinsic
 def _parts(ctx: Context, matrix: Abstract) -> Abstract:
     if made_by(matrix, _rebuilt_transpose):
         return ctx.call(Const(_flipped), matrix.items[1])
+    if made_by(matrix, _constructed):
+        return ctx.call(Const(_given_parts), Const(concrete(matrix.items[0]).__name__[:3]), *matrix.items[1:4])
     return ctx.call(Const(_stored_parts), matrix)
 
 
 @intrinsic
 def _is_matrix(ctx: Context, matrix: Abstract) -> Abstract:
     """As opposed to an array."""
-    cls = example_of(matrix.items[0]) if made_by(matrix, _rebuilt_transpose) else type(example_of(matrix))
+    cls = example_of(matrix.items[0]) if made_by(matrix, _rebuilt_transpose, _constructed) else type(example_of(matrix))
     return Const(cls.__name__.endswith("matrix"))
 
 
@@ -156,6 +176,67 @@ def _is_only_an_operand(ctx: Context) -> bool:
         return False
     names = [x.value for x in use.operands[2:] if isinstance(x, Immediate)]
     return use.calls(operator.matmul) or use.calls(operator.mul) or (use.calls(getattr) and names in (["dot"], ["sum"]))
+
+
+# Construction, where a derivative may flow through the entries. Elsewhere it is left to SciPy.
+
+
+def _constructed(cls: Any, arrays: Any, shape: Any, is_transposed: bool, _token: list[Any]) -> Any:
+    """The maker. The token escapes if Python ever sees the matrix, which it could then change."""
+    matrix = cls(arrays, shape=shape)
+    return matrix.T if is_transposed else matrix
+
+
+@rule(calls.construct_sparse)
+def construct(ctx: Context, cls: Const, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+    given = [*arguments, *keywords.values()]
+    is_plain = len(given) == 2 and keywords.keys() <= {"shape"} and all(map(tuple_items, given))
+    if not is_plain or containers.creation_site(ctx) in ctx.decisions.escaped:
+        raise Unsupported(unsupported_call(cls.value))
+    token = containers.new_list(ctx, [])
+    arrays, shape = tuple_items(ctx.call(Const(_checked_arguments), Const(cls.value.__name__[:3]), *given)) or ()
+    return Virtual(_constructed, (cls, arrays, shape, Const(False), token))
+
+
+def _checked_arguments(format: str, arrays: Any, shape: Any) -> Any:
+    """`(data, (row, col))`, whose data SciPy copies to compress it, or `(data, indices, indptr)`."""
+    if len(shape) != 2 or not ((len(arrays) == 2 and len(arrays[1]) == 2) or (len(arrays) == 3 and format != "coo")):
+        unsupported(Reason.SPARSE_MATRIX, "a sparse matrix of such arguments")
+    data, shape = np.asarray(arrays[0]), (operator.index(shape[0]), operator.index(shape[1]))
+    if len(arrays) == 3:
+        arrays = data, np.asarray(arrays[1]), np.asarray(arrays[2])
+    elif format == "coo":
+        arrays = data, (np.asarray(arrays[1][0]), np.asarray(arrays[1][1]))
+    else:
+        arrays = data.copy(), (np.array(arrays[1][0]), np.array(arrays[1][1]))
+    _well_formed(_given_parts(format, arrays, shape, False))
+    return arrays, shape
+
+
+def _given_parts(format: str, arrays: Any, shape: Any, is_transposed: bool) -> Parts:
+    if len(arrays) == 2:
+        parts = _of_usual_types(("coo", shape, arrays[0], arrays[1][0], arrays[1][1]))
+    else:
+        parts = _of_usual_types((format, shape, arrays[0], arrays[2], arrays[1]))
+    return _flipped(parts) if is_transposed else parts
+
+
+@intrinsic
+def _transposed(ctx: Context, matrix: Virtual) -> Abstract:
+    cls, arrays, shape, is_transposed, token = matrix.items
+    return matrix.with_items([cls, arrays, shape, Const(not concrete(is_transposed)), token])
+
+
+@intrinsic
+def _compressed(ctx: Context, matrix: Virtual, format: Const) -> Abstract:
+    """`tocsr` or `tocsc`."""
+    cls, arrays, shape, is_transposed, token = matrix.items
+    name = concrete(cls).__name__
+    if not name.startswith("coo") or concrete(is_transposed):
+        raise Unsupported(Reason.SPARSE_MATRIX("an operation that makes a sparse matrix"))
+    copies, _ = tuple_items(ctx.call(Const(_checked_arguments), format, arrays, shape)) or ()
+    compressed = getattr(sys.modules["scipy.sparse"], format.value + name[3:])
+    return matrix.with_items([Const(compressed), copies, shape, is_transposed, token])
 
 
 # Loops over the entries
@@ -329,4 +410,18 @@ def _in_format(matrix: Any, format: str) -> Any:
     return matrix
 
 
+class _Constructed(_Sparse):
+    def __getattr__(self: Any, name: str) -> Any:
+        if name not in ("T", "shape"):
+            unsupported(Reason.SPARSE_MATRIX, "this attribute of a new sparse matrix")
+        return _transposed(self) if name == "T" else _parts(self)[1]
+
+    def tocsr(self: Any) -> Any:
+        return _compressed(self, "csr")
+
+    def tocsc(self: Any) -> Any:
+        return _compressed(self, "csc")
+
+
 MODELS[calls.sparse_attribute] = MODELS[_rebuilt_transpose] = _Sparse
+MODELS[_constructed] = _Constructed
