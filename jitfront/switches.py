@@ -14,3 +14,6 @@ cost_model = True
 
 quick_code: bool | None = None
 """Run unoptimised code first: where optimising takes long (None), wherever that is possible (True) or never (False)."""
+
+checkpoint_unit: int | None = None
+"""The bytes in the unit of `ir/autodiff/checkpoints.py`. With a few, even a tiny loop is recomputed."""

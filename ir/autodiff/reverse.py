@@ -9,6 +9,7 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative
 from jitfront.ir.autodiff.adjoints import Adjoints, adjoint_type
+from jitfront.ir.autodiff.checkpoints import add_checkpoints
 from jitfront.ir.autodiff.equal_arms import merge_equal_arms
 from jitfront.ir.autodiff.kernels import KernelReverser
 from jitfront.ir.autodiff.matrices import GufuncDerivative
@@ -29,11 +30,17 @@ class Reversal:
     """Extends `forward`, a region with no terminator, by what `backward` needs from it.
 
     `backward` may run anywhere after it. It turns a cotangent for each output, its *seed*, into the `gradients` of the
-    inputs. It `is_final` unless it will be differentiated too.
+    inputs. It `is_final` unless it will be differentiated too. If it `may_recompute`, long loops get checkpoints.
     """
 
     def __init__(
-        self, forward: Region, inputs: Sequence[Value], outputs: Sequence[Value], seeds: Sequence[Value], is_final: bool
+        self,
+        forward: Region,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        seeds: Sequence[Value],
+        is_final: bool,
+        may_recompute: bool = True,
     ):
         merge_equal_arms(forward)
         share_memory(forward, inputs, outputs)
@@ -59,6 +66,8 @@ class Reversal:
             if variable not in self.primal.inputs:
                 self._adjoints.release(variable)
         self.tape.finish()
+        if may_recompute:
+            add_checkpoints(self.tape, self.backward, outputs, is_final)
 
     def _relevant_statements(self) -> set[Op]:
         """Those that define or write something active, and those that hold one."""
@@ -97,18 +106,23 @@ class Reversal:
                 taken, condition = self.tape.first[end.body], self.tape.value(end.condition)
                 self._either(condition, lambda: self._segment(taken), lambda: self._segment(rest))
         elif end is not None:
-            if rest is not None and (self._matters(rest) or any(map(self._is_local, end.results))):
+            if rest is not None and (self._matters(rest) or self._results_with_adjoints(end)):
                 self._if_completed(end, rest)
             self._statement(end)
         for op in reversed(segment.statements):
             self._statement(op)
+
+    def _results_with_adjoints(self, construct: Op) -> list[Value]:
+        """The reverse of a `for` starts from one for each carried value, even if nothing uses the last."""
+        phis = construct.carried if isinstance(construct, ops.For) else construct.results
+        return [result for phi, result in zip(phis, construct.results) if self._is_local(phi)]
 
     def _if_completed(self, construct: Op, rest: Segment) -> None:
         """Reverse what follows a block or loop, if the forward pass did not jump past that."""
 
         def completed() -> None:
             self._segment(rest)
-            for result in filter(self._is_local, construct.results if isinstance(construct, ops.For) else ()):
+            for result in self._results_with_adjoints(construct) if isinstance(construct, ops.For) else ():
                 self._adjoints.require(result)
 
         first = rest.statements[0] if rest.statements else rest.end
@@ -178,6 +192,7 @@ class Reversal:
         held, fixed = adjoints.held, adjoints.fixed
         adjoints.held, adjoints.fixed = dict(held), fixed.union(outer)
         results = b.repeat(count, starts, iteration)
+        self.tape.loops[op] = b.region.ops[-1]
         adjoints.held, adjoints.fixed = held | dict(zip(scalars, results[len(phis) :])), fixed
         self._hand_back([op.initial[slot] for slot in slots], results)
 

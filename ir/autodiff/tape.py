@@ -43,16 +43,16 @@ class Segment:
 class Tape:
     def __init__(self, region: Region, shadows: ShadowMemory) -> None:
         self.region, self.primal = region, shadows.primal
-        self._shadows = {*shadows.of.values(), *(cell for cells in shadows.cells.values() for _, cell in cells)}
+        self.shadows = {*shadows.of.values(), *(cell for cells in shadows.cells.values() for _, cell in cells)}
         self.first: dict[Region, Segment] = {}
         self.rows: dict[Value, list[Value]] = {}  # each list, with the values in its fields
+        self.loops: dict[ops.AnyLoop, Op] = {}  # each that is reversed, with its reverse
         self._homes: dict[Value | Op, Segment] = {}
         self._known: dict[Value, Value] = {}  # the backward pass's value for each of the forward pass
         self._loads: dict[tuple[Segment | Value, ...], Value] = {}
         self._sizes: dict[tuple[Value, int], Value] = {}  # by array and axis
         self._before: dict[Op, list[Op]] = defaultdict(list)
         self._after: dict[Op, list[Op]] = defaultdict(list)
-        self._lists = ArrayBuilder(Region())
         self._entered: list[tuple[Segment, Region, Op]] = []
         self._cut(region)
         self._top = self.first[region]
@@ -125,7 +125,7 @@ class Tape:
             not isinstance(op, ops.NewArray)
             or not all(isinstance(size, Constant) for size in op.sizes)
             or _most(op.sizes) > _TINY
-            or value in self._shadows
+            or value in self.shadows
             or self.primal.dependences.is_overwritten(value, end)
         ):
             return segment.saved.setdefault(value, Value(value.type))
@@ -160,9 +160,12 @@ class Tape:
                 needed |= deeper if deeper is not None and len(deeper) <= 1 else {array}
         return needed
 
+    def is_in_scope(self, value: Value) -> bool:
+        return self._homes.get(value, self._top) is self._top
+
     def is_at_hand(self, value: Value, depth: int = _DEEPEST) -> bool:
         """Whether the backward pass can have it cheaply, with nothing more saved."""
-        if value in self._known or self._homes.get(value, self._top) is self._top:
+        if value in self._known or self.is_in_scope(value):
             return True
         if (op := value.op) is None or not depth:
             return False
@@ -202,7 +205,7 @@ class Tape:
 
     def passes(self, construct: Op, point: Op, b: ArrayBuilder) -> Value:
         """How often control reached `point` since it last reached `construct`."""
-        counts, forward = self._new_list([Value(I64)]), ArrayBuilder(Region())
+        counts, forward = self.new_list([Value(I64)]), ArrayBuilder(Region())
         self._before[construct].append(ops.ListAppend(counts, [as_value(0)]))
         last = _last_row(forward, counts, [count := Value(I64)])
         forward.emit(ops.ListSet(counts, last, [forward.add(count, 1)]))
@@ -210,10 +213,10 @@ class Tape:
         b.emit(ops.ListTruncate(counts, _last_row(b, counts, [total := Value(I64)])))
         return b.bounded(total, 0, MAX_SIZE)
 
-    def _new_list(self, fields: list[Value]) -> Value:
-        rows = self._lists.emit(ops.ListNew(), ListType(tuple(x.type for x in fields))).result
-        self.rows[rows] = fields
-        return rows
+    def new_list(self, fields: list[Value]) -> Value:
+        self.region.ops.insert(0, new := ops.ListNew().giving(ListType(tuple(x.type for x in fields))))
+        self.rows[new.result] = fields
+        return new.result
 
     def finish(self) -> None:
         """Write the pushes into the forward pass, and the pops into the backward pass."""
@@ -221,14 +224,13 @@ class Tape:
             b = ArrayBuilder(Region())
             if segment.saved:
                 assert segment.end is not None
-                rows = self._new_list(list(segment.saved))
+                rows = self.new_list(list(segment.saved))
                 self._before[segment.end].append(ops.ListAppend(rows, list(segment.saved)))
                 b.emit(ops.ListTruncate(rows, _last_row(b, rows, list(segment.saved.values()))))
             place = region.ops.index(marker)
             region.ops[place : place + 1] = b.region.ops + segment.prologue.ops
         for region in self.first:
             region.ops = [x for op in region.ops for x in (*self._before.get(op, ()), op, *self._after.get(op, ()))]
-        self.region.ops[:0] = self._lists.region.ops
 
 
 def _most(sizes: Sequence[Value]) -> int:
