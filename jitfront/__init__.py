@@ -16,14 +16,16 @@ from jitfront.signature import Spec, Symbol
 
 # These load at their first use, to keep `import jitfront` quick.
 _LATE_NAMES = {
-    **dict.fromkeys(("grad", "jvp", "stop_gradient", "value_and_grad", "vjp"), "autograd"),
+    **dict.fromkeys(
+        ("grad", "hessian", "jacobian", "jvp", "stop_gradient", "value_and_grad", "vjp", "vmap"), "autograd"
+    ),
     **dict.fromkeys(("load_ir", "save_ir"), "export.saved"),
     "low_level_callable": "callbacks",
 }
 _LATE_MODULES = ("amp", "aot", "autograd")
 
 if TYPE_CHECKING:
-    from jitfront.autograd import grad, jvp, stop_gradient, value_and_grad, vjp
+    from jitfront.autograd import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp, vmap
     from jitfront.callbacks import low_level_callable
     from jitfront.export.saved import load_ir, save_ir
 else:
@@ -46,6 +48,8 @@ __all__ = [
     "constexpr",
     "explain",
     "grad",
+    "hessian",
+    "jacobian",
     "jit",
     "jit_class",
     "jvp",
@@ -59,6 +63,7 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 _start_logging()

@@ -36,6 +36,10 @@ class GradientError(CompileError, TypeError):
     """A function has no gradient as it is written, or as it is called."""
 
 
+class MappingError(CompileError, ValueError):
+    """The axes of a `vmap` do not fit its arguments or results, or it writes to what it does not map."""
+
+
 class SignatureError(TypeError, ValueError):
     """A call does not match the function's `input_signature`."""
 

@@ -1,7 +1,8 @@
 """Gradients: of plain NumPy functions, and of tensors with PyTorch's names and rules."""
 
 from jitfront.autograd.function import Function
-from jitfront.autograd.functional import grad, jvp, value_and_grad, vjp
+from jitfront.autograd.functional import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from jitfront.autograd.mapping import vmap
 from jitfront.autograd.mode import no_grad
 from jitfront.autograd.sparse import SparseGrad
 from jitfront.autograd.stopping import stop_gradient
@@ -14,14 +15,18 @@ __all__ = [
     "SparseGrad",
     "Tensor",
     "grad",
+    "hessian",
+    "jacobian",
     "jvp",
     "no_grad",
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
     "zero_grad",
 ]
 
 _EXTENSIONS.extend(
-    f"{__name__}.compiled.{module}" for module in ("trees", "functional", "forward", "stopping", "recording")
+    f"{__name__}.compiled.{module}"
+    for module in ("trees", "functional", "forward", "jacobians", "mapping", "stopping", "recording")
 )

@@ -1,9 +1,11 @@
-"""`grad`, `value_and_grad`, `vjp` and `jvp`. Each compiles a wrapper around one call, which `compiled` expands."""
+"""The public derivatives. Each compiles a wrapper around one call, which `compiled` expands."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
+import os
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
@@ -20,6 +22,8 @@ from jitfront.dispatch.jitted import Jitted
 from jitfront.errors import GradientError
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 _tried: ContextVar[tuple[int, ...]] = ContextVar("gradients under way", default=())
 
@@ -42,7 +46,7 @@ def value_and_grad(
 def vjp(fn: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`fn(*args)`, and a function from a gradient of that result to a tuple of the gradients of `args`."""
 
-    function = _inlinable(fn)
+    function = inlinable(fn)
 
     def forward(*args: Any) -> Any:
         return run_forward(function, args)
@@ -65,7 +69,7 @@ def vjp(fn: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[
 
 def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """`fn(*primals)`, and its derivative in the direction of the `tangents`, by forward mode."""
-    function = _inlinable(fn)
+    function = inlinable(fn)
 
     def tangent(*args: Any) -> Any:
         return push_forward(function, args[0], args[1])
@@ -81,6 +85,22 @@ def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any])
     return pair
 
 
+def jacobian(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """A function that gives the derivatives of `fn` by the arguments at `argnums`.
+
+    Each leaf of the result becomes a nesting like that of the argument, of arrays of the shape `leaf + argument`.
+    """
+    argnums = _checked(argnums)
+    return transformed(taking_jacobian(inlinable(fn), argnums), jacobian, fn, argnums)
+
+
+def hessian(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """A function that gives the second derivatives of `fn`, whose result is a real scalar."""
+    argnums = _checked(argnums)
+    gradient = as_user_code(differentiating(inlinable(fn), argnums, False, False))
+    return transformed(taking_jacobian(gradient, argnums), hessian, fn, argnums)
+
+
 def differentiating(fn: Any, argnums: Any, has_aux: bool, with_value: bool) -> Any:
     """The wrapper that is compiled for `grad` and `value_and_grad`."""
 
@@ -90,13 +110,30 @@ def differentiating(fn: Any, argnums: Any, has_aux: bool, with_value: bool) -> A
     return gradient
 
 
+def taking_jacobian(fn: Any, argnums: Any) -> Any:
+    """Likewise for `jacobian` and `hessian`."""
+
+    def derivatives(*args: Any, **kwargs: Any) -> Any:
+        return take_jacobian(fn, argnums, args, kwargs)
+
+    return derivatives
+
+
 def differentiate(fn: Any, argnums: Any, has_aux: bool, with_value: bool, args: Any, kwargs: Any) -> Any:
     """Python only gets here if compiled code could not take the gradient in line, or at all."""
+    return _call_once(fn, _gradient_function(fn, argnums, has_aux, with_value), args, kwargs)
+
+
+def take_jacobian(fn: Any, argnums: Any, args: Any, kwargs: Any) -> Any:
+    return _call_once(fn, jacobian(fn, argnums), args, kwargs)
+
+
+def _call_once(fn: Any, derivative: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if id(fn) in (tried := _tried.get()):
         raise _not_compiled(fn)
     token = _tried.set((*tried, id(fn)))
     try:
-        return _gradient_function(fn, argnums, has_aux, with_value)(*args, **kwargs)
+        return derivative(*args, **kwargs)
     finally:
         _tried.reset(token)
 
@@ -116,14 +153,31 @@ def _not_compiled(fn: Any) -> GradientError:
     return GradientError(Reason.GRADIENT_NOT_COMPILED(), code.co_filename, code.co_firstlineno)
 
 
-def _gradient_function(fn: Any, argnums: Any, has_aux: Any, with_value: bool) -> Callable[..., Any]:
+def calling_line() -> tuple[str, int]:
+    """The nearest line on the stack that is not ours."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith((PACKAGE, contextlib.__file__)):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def _checked(argnums: Any) -> int | tuple[int, ...]:
     numbers = tuple(argnums) if isinstance(argnums, tuple | list) else (argnums,)
     if not numbers or any(type(number) is not int for number in numbers):
         raise TypeError(f"argnums must be an int or a tuple of ints, not {argnums!r}")
-    options = argnums if type(argnums) is int else numbers, bool(has_aux), with_value
-    jitted = compiled(differentiating(_inlinable(fn), *options), fn, options)
+    return argnums if type(argnums) is int else numbers
+
+
+def _gradient_function(fn: Any, argnums: Any, has_aux: Any, with_value: bool) -> Callable[..., Any]:
+    options = _checked(argnums), bool(has_aux), with_value
+    return transformed(differentiating(inlinable(fn), *options), _gradient_function, fn, *options)
+
+
+def transformed(wrapper: Any, transform: Callable[..., Any], fn: Any, *options: Any) -> Callable[..., Any]:
+    """What `transform(fn, *options)` gives, from the wrapper that it has made."""
+    jitted = compiled(wrapper, fn, (transform.__name__, repr(options)))
     vars(jitted.py_func)["takes_arguments_of"] = fn  # and so is exported with its signature
-    vars(jitted)["__reduce_ex__"] = lambda protocol: (_gradient_function, (fn, *options))
+    vars(jitted)["__reduce_ex__"] = lambda protocol: (transform, (fn, *options))
     return jitted
 
 
@@ -133,10 +187,10 @@ def as_user_code(function: F) -> F:
     return function
 
 
-def _inlinable(fn: Any) -> Any:
+def inlinable(fn: Any) -> Any:
     if not isinstance(fn, functools.partial):
         return fn
-    function, leading, keywords = _inlinable(fn.func), fn.args, fn.keywords
+    function, leading, keywords = inlinable(fn.func), fn.args, fn.keywords
 
     def applied(*args: Any, **kwargs: Any) -> Any:
         return function(*leading, *args, **{**keywords, **kwargs})
@@ -161,7 +215,7 @@ def _own_code(wrapper: CodeType, name: str, *_key: Any) -> CodeType:
 def compiled(wrapper: Any, fn: Any, key: Hashable = None, warns: bool = True) -> Jitted:
     """Compile a wrapper of `fn`, with variants and counts of its own, whatever `JITFRONT_DISABLE` says."""
     if not callable(fn):
-        raise TypeError(f"a gradient needs a function, not a {type(fn).__name__}")
+        raise TypeError(f"expected a function, not a {type(fn).__name__}")
     inner = function_in(fn)
     options = replace(settings_of(inner), signature=None)
     inner = inner.py_func if isinstance(inner, Jitted) else inner

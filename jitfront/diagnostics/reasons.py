@@ -178,6 +178,10 @@ class Reason(enum.Enum):
         "jit the loss alone, or use value_and_grad on arrays, which compiles with the whole step",
     )
     ARGNUMS = "argnums is {}, {}", "name each argument once, and pass those arguments by position"
+    AXES = "{}", "give vmap an axis of one common size for each array to map, and None for the other arguments"
+    UNMAPPED_WRITE = "this writes to an argument that vmap does not map", "write to a copy, or map the argument"
+    RAGGED_BATCH = "the results that vmap stacks differ in shape", "pad them to one shape, or use a loop"
+    EMPTY_BATCH = "the batch is empty, and only a call would show the shape of a result", "test for this case first"
     CONSTEXPR = "cannot call the constexpr function {}", "pass constants, shapes or dtypes, or remove @constexpr"
     RECOMPILE_LIMIT = "{} has reached its recompile_limit of {} compilations", "raise the limit, or vary the calls less"
     NO_NATIVE_CODE = "cannot compile {}, since {}", "use another process or machine; plain @jit runs it in Python"

@@ -49,6 +49,9 @@ FINALISERS = "no write frees an object whose finaliser runs Python code"
 SIZES = "an array that turns up while the code runs has the sizes that it had before"
 FILTERS = "the call does not make floating-point warnings matter"
 
+BATCH = "vmap"
+"""In `Context.transforms`, where all else is a derivative."""
+
 MAX_STEPS = 200_000
 """Instructions interpreted in one attempt, which bounds the size of a graph."""
 
@@ -497,5 +500,5 @@ def has_python(ctx: Context) -> bool:
 
 
 def is_final(ctx: Context) -> bool:
-    """Whether no transform will take the code that is being built. One may take a saved graph once it is loaded."""
-    return not ctx.policy.standalone and not ctx.transforms
+    """Whether no derivative will be taken of the code that is being built. Of a saved graph one may be."""
+    return not ctx.policy.standalone and all(transform is BATCH for transform in ctx.transforms)

@@ -54,6 +54,12 @@ def value_and_grad(fn: Any, argnums: Any = 0, has_aux: Any = False) -> Any:
     return functional.differentiating(fn, argnums, has_aux, True)
 
 
+def users_line(ctx: Context) -> tuple[str, int] | None:
+    """None in a wrapper of ours that Python has called, whose caller only shows when it runs."""
+    found = (at.location for at in ctx.user_positions() if not at.location.file.startswith(functional.PACKAGE))
+    return next(((file, line) for file, line in found), None)
+
+
 class TracedCall:
     """A call of the function that is differentiated."""
 
@@ -72,6 +78,8 @@ class TracedCall:
         if class_of(function) is not FunctionType:
             return self.ctx.location()
         code = binding.code_of(self.ctx, function)
+        if code.co_filename.startswith(functional.PACKAGE):  # the wrapper of another transform
+            return Location(*(users_line(self.ctx) or functional.calling_line()))
         return Location(code.co_filename, code.co_firstlineno)
 
     def refuse(self, why: Diagnostic) -> NoReturn:
@@ -91,6 +99,21 @@ class TracedCall:
             if not self.is_outermost:
                 raise
             raise GradientError(Reason.NO_GRADIENT(error.why), *self.location()) from None
+
+    def bind(
+        self, argnums: Abstract, args: Abstract, kwargs: Abstract
+    ) -> tuple[list[Abstract], dict[str, Abstract], list[int]]:
+        """The arguments, the keywords, and the places of the arguments to differentiate by."""
+        ctx = self.ctx
+        chosen, arguments = ctx.constant(argnums, "argnums"), list(fixed_items(ctx, args, "the arguments"))
+        numbers = chosen if isinstance(chosen, tuple) else (chosen,)
+        if not all(-len(arguments) <= number < len(arguments) for number in numbers):
+            self.refuse(Reason.ARGNUMS(chosen, f"but the call has {len(arguments)} positional arguments"))
+        keywords = {concrete(name): tables.entry(ctx, kwargs, name, lambda: NONE) for name in tables.keys(ctx, kwargs)}
+        places = [number % len(arguments) for number in numbers]
+        if len(set(places)) < len(places):
+            self.refuse(Reason.ARGNUMS(chosen, "which names an argument twice"))
+        return arguments, keywords, places
 
     def mark(self, tree: AbstractTree, number: int) -> Abstract:
         """The argument, with new values for its leaves."""
@@ -156,15 +179,8 @@ def differentiate(
 ) -> Abstract:
     call = TracedCall(ctx, fn)
     with call.reporting():
-        chosen, arguments = ctx.constant(argnums, "argnums"), list(fixed_items(ctx, args, "the arguments"))
-        numbers = chosen if isinstance(chosen, tuple) else (chosen,)
-        if not all(-len(arguments) <= number < len(arguments) for number in numbers):
-            call.refuse(Reason.ARGNUMS(chosen, f"but the call has {len(arguments)} positional arguments"))
-        names = tables.keys(ctx, kwargs)
-        keywords = {concrete(name): tables.entry(ctx, kwargs, name, lambda: NONE) for name in names}
-        places = [number % len(arguments) for number in numbers]
-        if len(set(places)) < len(places):
-            call.refuse(Reason.ARGNUMS(chosen, "which names an argument twice"))
+        arguments, keywords, places = call.bind(argnums, args, kwargs)
+        chosen = ctx.constant(argnums, "argnums")
         paired = bool(ctx.constant(has_aux, "has_aux"))
 
         def run(narrowed: Sequence[Abstract]) -> Abstract:

@@ -1,0 +1,183 @@
+"""Builds a loop that stacks its results: what is uniform first, and then the rest in strips of lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from jitfront.ir import ops
+from jitfront.ir.analysis.cost import CostModel
+from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.batching.copying import Copier
+from jitfront.ir.batching.divergence import Divergence, aliases_in, has_effects
+from jitfront.ir.batching.factoring import factor
+from jitfront.ir.batching.lanes import Jammed, Lanes
+from jitfront.ir.batching.plan import Plan, choose
+from jitfront.ir.batching.stacks import Stacks
+from jitfront.ir.batching.widening import Widened
+from jitfront.ir.builder import as_value, known
+from jitfront.ir.graph import Effect, Graph, Op, Region, Value, walk
+from jitfront.ir.structure import inputs_of, statements
+from jitfront.ir.transforms.dead_code import remove_dead_code
+
+
+def stack_iterations(b: ArrayBuilder, loop: ops.For, stacks: Stacks) -> list[Value]:
+    """Build the equivalent of a loop that is in no graph yet, and give the stacked results. The loop is used up."""
+    *body, end = loop.body.ops
+    if loop.results or has_effects(aliases_in(body)):
+        hoisted, kept = _split(body, loop.body.arguments, _is_harmless)
+        _open(b, stacks, hoisted, kept, loop.body.arguments)
+        loop.body.ops = kept
+        with b.inside(loop.body):
+            stacks.store(b, loop.index, lambda x: x)
+        loop.body.ops.append(end)
+        b.region.ops.append(loop)
+        return stacks.close(b)
+    region, size = Region(ops=body), size_estimate()
+    _prune(region, stacks)
+    if (divergence := Divergence(region.ops, loop.index)).can_batch():
+        factor(region, divergence, size)
+        _prune(region, stacks)
+        divergence = Divergence(region.ops, loop.index)
+    hoisted, kept = _uniform_prefix(divergence)
+    _open(b, stacks, hoisted, kept, [loop.index])
+    if hoisted:
+        divergence = Divergence(kept, loop.index)
+    if _can_batch(divergence, stacks) and (plan := choose(divergence, stacks.count, size, False)):
+        _strips(b, divergence, plan, stacks)
+    else:
+        _in_order(b, divergence, as_value(0), stacks.count, stacks)
+    return stacks.close(b)
+
+
+def can_run_at_once(body: Sequence[Op], index: Value, stacks: Stacks) -> bool:
+    divergence = Divergence(body, index)
+    return _can_batch(divergence, stacks) and not divergence.may_fail
+
+
+def stack_in_one_strip(b: ArrayBuilder, body: Sequence[Op], index: Value, stacks: Stacks) -> list[Value]:
+    """Likewise for a body that `can_run_at_once`. What is uniform happens just once, with its effects."""
+    divergence = Divergence(body, index)
+    plan = choose(divergence, stacks.count, size_estimate(), True)
+    assert plan is not None
+    _open(b, stacks, [], body, [index])
+    _lanes(b, divergence, plan, as_value(0), stacks.count, None, stacks)
+    return stacks.close(b)
+
+
+def size_estimate() -> Callable[[Value], float]:
+    return CostModel(Graph("scratch", Region())).size
+
+
+def _can_batch(divergence: Divergence, stacks: Stacks) -> bool:
+    is_regular = divergence.varying.isdisjoint(stacks.sizes) and divergence.scattered.isdisjoint(stacks.results)
+    return is_regular and divergence.can_batch()
+
+
+def _prune(region: Region, stacks: Stacks) -> None:
+    region.ops.append(ops.Give([*stacks.results, *stacks.sizes]))
+    remove_dead_code(Graph("body", region))
+    region.ops.pop()
+
+
+def _open(b: ArrayBuilder, stacks: Stacks, hoisted: list[Op], kept: Sequence[Op], arguments: Sequence[Value]) -> None:
+    b.region.ops += hoisted
+    inside = {*arguments, *(x for op in kept for x in op.results)}
+    stacks.open(b, inside.isdisjoint(stacks.sizes))
+
+
+# Hoisting
+
+
+def _is_harmless(op: Op) -> bool:
+    """Whether it may run before the checks that precede it."""
+    return op.effect is Effect.PURE and not isinstance(op, ops.Bounded)
+
+
+def _split(body: Sequence[Op], inside: Sequence[Value], may_move: Callable[[Op], bool]) -> tuple[list[Op], list[Op]]:
+    """The statements that move out of the loop, and those that stay."""
+    hoisted, kept, staying = list[Op](), list[Op](), set(inside)
+    for op in body:
+        if staying.isdisjoint(inputs_of(op)) and may_move(op):
+            hoisted.append(op)
+        else:
+            kept.append(op)
+            staying.update(op.results)
+    return hoisted, kept
+
+
+def _uniform_prefix(divergence: Divergence) -> tuple[list[Op], list[Op]]:
+    """Likewise for all that is uniform, unless it shares memory that either side writes, or follows a check."""
+    aliases, body = divergence.aliases, divergence.body
+    touched = {
+        op: aliases.buffers(*(x for inner in walk([op]) for x in (*inner.operands, *inner.results))) for op in body
+    }
+    written = {op: divergence.written_by(op) for op in body}
+    staying = set(filter(divergence.touches, body))
+    while True:  # to a fixpoint, since a write that stays also holds back what came before it
+        hoisted, kept = _split(body, [divergence.index], lambda op: op not in staying)
+        pinned = used = 0
+        for op in kept:
+            pinned |= written[op]
+        staying.update(kept)
+        has_failed = False
+        for op in body:
+            if touched[op] & pinned or written[op] & used or (has_failed and not _is_harmless(op)):
+                staying.add(op)
+            if op in staying:
+                used |= touched[op]
+                has_failed |= any(isinstance(inner, ops.Failure) for inner in statements([op]))
+        if len(staying) == len(kept):
+            return hoisted, kept
+
+
+# The loop
+
+
+def _in_order(
+    b: ArrayBuilder, divergence: Divergence, start: Value, count: Value, stacks: Stacks, **marks: bool
+) -> None:
+    with b.each_below(count, **marks) as offset:
+        copier = Copier(b)
+        row = copier.new[divergence.index] = b.add(start, offset)
+        copier.copy(divergence.body)
+        stacks.store(b, row, copier.value)
+
+
+def _strips(b: ArrayBuilder, divergence: Divergence, plan: Plan, stacks: Stacks) -> None:
+    count, width = stacks.count, plan.width
+    if known(count) == width:
+        return _strip(b, divergence, plan, as_value(0), count, stacks)
+    with b.each_below(b.apply("floor_divide", b.add(count, width - 1), width)) as number:
+        start = b.bounded(b.multiply(number, width), 0, count.high)
+        is_whole = known(count) is not None and not known(count) % width
+        size = as_value(width) if is_whole else b.bounded(b.minimum(width, b.subtract(count, start)), 1, width)
+        _strip(b, divergence, plan, start, size, stacks)
+
+
+def _strip(b: ArrayBuilder, divergence: Divergence, plan: Plan, start: Value, size: Value, stacks: Stacks) -> None:
+    """If a lane fails, the strip is done again in order, so that the error is that of the plain loop."""
+    if not divergence.may_fail:
+        return _lanes(b, divergence, plan, start, size, None, stacks)
+    with b.block() as done:
+        with b.block() as failed:
+            _lanes(b, divergence, plan, start, size, failed, stacks)
+            b.emit(ops.Break([], done))
+        _in_order(b, divergence, start, size, stacks, independent=False)
+
+
+def _lanes(
+    b: ArrayBuilder,
+    divergence: Divergence,
+    plan: Plan,
+    start: Value,
+    size: Value,
+    failed: Region | None,
+    stacks: Stacks,
+) -> None:
+    lanes: Lanes
+    if plan.layout == "jammed":
+        lanes = Jammed(b, divergence, failed, [b.add(start, lane) for lane in range(known(size))])
+    else:
+        lanes = Widened(b, divergence, failed, start, size, plan.layout == "innermost")
+    lanes.copy(divergence.body)
+    lanes.store(stacks)

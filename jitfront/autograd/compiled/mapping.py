@@ -1,0 +1,217 @@
+"""`vmap` in compiled code. What this cannot compile is left to the plain loop."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jitfront.autograd import mapping
+from jitfront.autograd.compiled import tracing
+from jitfront.autograd.compiled.functional import users_line
+from jitfront.autograd.compiled.trees import AbstractTree
+from jitfront.diagnostics.reasons import Diagnostic, Reason
+from jitfront.errors import MappingError
+from jitfront.ir import ops
+from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.autodiff.primal import Primal
+from jitfront.ir.batching.divergence import aliases_in, has_effects
+from jitfront.ir.batching.stacks import Stacks, row_of
+from jitfront.ir.batching.strips import stack_iterations
+from jitfront.ir.builder import TRUE, reference
+from jitfront.ir.graph import Op, Region, Value
+from jitfront.library.arrays.operands import fixed_items, type_of
+from jitfront.library.primitives import cast
+from jitfront.specialise import tables
+from jitfront.specialise.aborts import Diverged, Unsupported
+from jitfront.specialise.context import BATCH, Context, has_python
+from jitfront.specialise.control import each_option, jump, loop_tries, split, unless
+from jitfront.specialise.raising import fail
+from jitfront.specialise.registry import overload, rule
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Choice,
+    Const,
+    Scalar,
+    Virtual,
+    as_scalar,
+    class_of,
+    concrete,
+    options_of,
+    python_number,
+    tuple_items,
+)
+
+overload(mapping.mapping)(mapping.mapping)
+overload(mapping.unstacked)(mapping.unstacked)
+
+
+@overload(mapping.vmap)
+def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
+    return mapping.mapping(fn, in_axes, out_axes)
+
+
+@rule(mapping.run_mapped, splits=False)
+def run_mapped(
+    ctx: Context, fn: Abstract, in_axes: Abstract, out_axes: Abstract, args: Abstract, kwargs: Abstract
+) -> Abstract:
+    arguments, names = fixed_items(ctx, args, "the arguments"), tables.keys(ctx, kwargs)
+    keys = [*range(len(arguments)), *map(concrete, names)]
+
+    def run(narrowed: Sequence[Abstract]) -> Abstract:
+        wanted = mapping.argument_axes(_axes(ctx, in_axes), len(arguments), keys[len(arguments) :])
+        return _MappedCall(ctx, dict(zip(keys, narrowed)), wanted).run(fn, _axes(ctx, out_axes))
+
+    try:
+        return split(ctx, [*arguments, *(tables.entry(ctx, kwargs, name, lambda: NONE) for name in names)], run)
+    except MappingError as error:
+        if error.code != Reason.AXES.code or (location := users_line(ctx)) is None:
+            raise
+        raise MappingError(Reason.AXES(error.reason), *location) from None
+
+
+def raising(ctx: Context, why: Diagnostic) -> Op:
+    return ops.Raise.of_call(*map(reference, (mapping.coded_error, why.code, users_line(ctx))))
+
+
+def _axes(ctx: Context, value: Abstract) -> Any:
+    cls = class_of(value)
+    if cls in (list, tuple) or tuple_items(value) is not None:
+        return tuple(_axes(ctx, item) for item in tuple_items(value) or fixed_items(ctx, value, "the axes"))
+    if cls is dict:
+        keys = tables.keys(ctx, value)
+        return {ctx.constant(key, "a key"): _axes(ctx, tables.entry(ctx, value, key, lambda: NONE)) for key in keys}
+    if dataclasses.is_dataclass(cls):
+        names = [field.name for field in dataclasses.fields(cls)]
+        return {name: _axes(ctx, ctx.call(Const(getattr), value, Const(name))) for name in names}
+    return ctx.constant(value, "an axis")
+
+
+def _paths(ctx: Context, tree: AbstractTree) -> list[mapping.Keys]:
+    return [tuple(ctx.constant(key, "a key") for key in path) for path in tree.paths]
+
+
+class _MappedCall:
+    def __init__(self, ctx: Context, given: dict[Any, Abstract], wanted: dict[Any, Any]) -> None:
+        self.ctx, self.given = ctx, given
+        self.trees = {key: AbstractTree(ctx, x) for key, x in given.items() if wanted[key] is not None}
+        self.axes: dict[Any, list[int | None]] = {}
+        self.mapped: list[tuple[Array, int]] = []
+        for key, tree in self.trees.items():
+            axes = mapping.leaf_axes(wanted[key], _paths(ctx, tree), f"argument {key!r}")
+            self.axes[key] = [None if axis is None else self._map(x, axis, key) for x, axis in zip(tree.leaves, axes)]
+
+    def _map(self, leaf: Abstract, axis: int, key: Any) -> int:
+        if not isinstance(leaf, Array) and as_scalar(leaf) is None:
+            raise Unsupported(Reason.NESTED(leaf, "a mapped argument"))
+        axis = mapping.checked_axis(axis, leaf.rank if isinstance(leaf, Array) else 0, f"argument {key!r}")
+        assert isinstance(leaf, Array)
+        self.mapped.append((leaf, axis))
+        return axis
+
+    def _count(self) -> Value:
+        ctx, sizes = self.ctx, [array.shape[axis] for array, axis in self.mapped]
+        error = Virtual(mapping.sizes_error, (Const(users_line(ctx)), *map(python_number, sizes)))
+        if not sizes:
+            fail(ctx, error)
+        unless(ctx, ctx.b.all(TRUE, *(ctx.b.equal(size, sizes[0]) for size in sizes)), lambda: fail(ctx, error))
+        return min(sizes, key=lambda size: size.high - size.low)
+
+    def _item(self, leaf: Abstract, axis: int | None, index: Value) -> Abstract:
+        if axis is None:
+            return leaf
+        assert isinstance(leaf, Array)
+        if leaf.rank == 1:
+            return Scalar(self.ctx.b.load(leaf.value, [index]), False)
+        return self.ctx.array(row_of(self.ctx.b, leaf.value, axis, index))
+
+    def _call(self, fn: Abstract, index: Value, is_redone: bool) -> Abstract:
+        """If the whole loop `is_redone` in Python after a side exit, that must not resume inside the call."""
+        ctx, items = self.ctx, dict(self.given)
+        for number, (key, tree) in enumerate(self.trees.items()):
+            items[key] = tree.rebuild(map(partial(self._item, index=index), tree.leaves, self.axes[key]), number)
+        arguments = [x for key, x in items.items() if isinstance(key, int)]
+        keywords = {key: x for key, x in items.items() if isinstance(key, str)}
+        if is_redone:
+            return ctx.call(fn, *arguments, **keywords)
+        return tracing.call_as_written(ctx, fn, arguments, keywords)
+
+    def run(self, fn: Abstract, out_axes: Any) -> Abstract:
+        ctx, count = self.ctx, self._count()
+        edges, is_redone, unmapped = len(ctx.edges), has_python(ctx), self._unmapped()
+        with ctx.transformed_by(BATCH) as region:
+            for label in loop_tries(ctx, ctx.site, count):
+                snapshot, tree = ctx.state.snapshot, None
+                with suppress(Diverged):
+                    result = AbstractTree(ctx, self._call(fn, label.region.arguments[0], is_redone))
+                    tree, leaves = result, [_stackable(ctx, leaf) for leaf in result.leaves]
+                    if is_redone and not has_effects(aliases_in(label.region.ops)):
+                        ctx.state = ctx.state._replace(snapshot=snapshot)  # a gradient inside has ended it
+                    jump(ctx, label)
+        if len(ctx.edges) > edges:
+            raise Unsupported(Reason.UNDER_HANDLER("vmap"))
+        if tree is None:  # it can only fail
+            ctx.b.region.ops += region.ops
+            ctx.b.emit(raising(ctx, Reason.EMPTY_BATCH()))
+            raise Diverged
+        place, loop = next((k, op) for k, op in enumerate(region.ops) if op.region is label.region)
+        assert isinstance(loop, ops.For)
+        _refuse_writes(loop.body, unmapped, [array.value for array, _ in self.mapped])
+        shapes = [leaf.shape if isinstance(leaf, Array) else () for leaf in leaves]
+        stacks = Stacks(count, [leaf.value for leaf in leaves], shapes, partial(raising, ctx))
+        ctx.b.region.ops += region.ops[:place]
+        arrays = stack_iterations(ArrayBuilder(ctx.b.region, ctx.b.location), loop, stacks)
+        ctx.b.region.ops += region.ops[place + 1 :]
+        axes = mapping.leaf_axes(out_axes, _paths(ctx, tree), "the result")
+        return tree.rebuild([_placed(ctx, ctx.array(x), axis) for x, axis in zip(arrays, axes)], -1)
+
+    def _unmapped(self) -> list[Value]:
+        found: list[Abstract] = []
+        for key, argument in self.given.items():
+            if key in self.trees:
+                found += (leaf for leaf, axis in zip(self.trees[key].leaves, self.axes[key]) if axis is None)
+            else:
+                with suppress(Unsupported):  # a list of any length, say
+                    found += AbstractTree(self.ctx, argument).leaves
+        return [leaf.value for leaf in found if isinstance(leaf, Array)]
+
+
+def _refuse_writes(body: Region, unmapped: Sequence[Value], mapped: Sequence[Value]) -> None:
+    """Where only the run can tell, that is left to the plain loop."""
+    if not unmapped:
+        return
+    primal = Primal(Region(ops=body.ops[:-1]), [], [])
+    buffers = primal.aliases.buffers
+    forbidden = buffers(*map(primal.variable, unmapped)) & ~buffers(*map(primal.variable, mapped))
+    for op, target in primal.writes:
+        if buffers(target) & forbidden and not primal.meets_python:
+            if buffers(target) & ~forbidden:
+                raise Unsupported(Reason.CONSTRUCT("what may be a write to an argument that is not mapped"))
+            raise mapping.error(Reason.UNMAPPED_WRITE(), op.location)
+
+
+def _stackable(ctx: Context, leaf: Abstract) -> Array | Scalar:
+    """A value of one of several types gets the type that they have in common."""
+    options = [as_scalar(option) or option for option in options_of(leaf)]
+    numeric = [x for x in options if isinstance(x, Array | Scalar)]
+    ranks = {x.rank if isinstance(x, Array) else None for x in numeric}
+    if len(numeric) < len(options) or len(ranks) > 1 or any(type_of(x).kind not in "biufc" for x in numeric[1:]):
+        raise Unsupported(Reason.NESTED(leaf, "a result"))
+    if not isinstance(leaf, Choice):
+        return numeric[0]
+    dtype = Const(np.result_type(*(type_of(x).dtype for x in numeric)))
+    convert = Const(cast if ranks == {None} else np.ascontiguousarray)
+    return _stackable(ctx, each_option(ctx, leaf, lambda option: ctx.call(convert, option, dtype)))
+
+
+def _placed(ctx: Context, stack: Array, axis: int | None) -> Abstract:
+    if axis is None:
+        return ctx.call(Const(mapping.unstacked), stack)
+    axis = mapping.checked_axis(axis, stack.rank, "the stacked result")
+    return ctx.call(Const(np.moveaxis), stack, Const(0), Const(axis)) if axis else stack
