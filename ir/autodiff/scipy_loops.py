@@ -51,6 +51,11 @@ def _neighbours(f: Loop, name: str, order: Term | float, x: Term, sign: float = 
     return (f(name, order - 1, x) + f(name, order + 1, x) * sign) * 0.5
 
 
+def _binom(f: Loop, n: Term, k: Term, r: Term) -> tuple[Term, ...]:
+    rest = call("digamma", n - k + 1)
+    return r * (call("digamma", n + 1) - rest), r * (rest - call("digamma", k + 1))
+
+
 def _beta(f: Loop, a: Term, b: Term, r: Term) -> tuple[Term, ...]:
     return tuple(r * (call("digamma", x) - call("digamma", a + b)) for x in (a, b))
 
@@ -59,6 +64,8 @@ LOOP_RULES: dict[str, Rule] = {
     "gamma": lambda f, x, r: r * call("digamma", x),
     "gammasgn": lambda f, x, r: r * 0,
     "beta": _beta,
+    "binom": _binom,
+    "poch": lambda f, x, m, r: (r * (call("digamma", x + m) - call("digamma", x)), r * call("digamma", x + m)),
     "_zeta": lambda f, s, x, r: -s * f("_zeta", s + 1, x),
     "erfinv": lambda f, x, r: call("exp", r * r) * (math.sqrt(math.pi) / 2),
     "erfcinv": lambda f, x, r: call("exp", r * r) * (-math.sqrt(math.pi) / 2),

@@ -33,10 +33,11 @@ def is_sparse(cls: object) -> bool:
 
 
 def is_special(function: object) -> bool:
-    """Whether `scipy.special` exports it."""
-    module = sys.modules.get("scipy.special")
-    is_candidate = module is not None and type(function).__name__ in ("function", "ufunc")
-    return is_candidate and vars(module).get(getattr(function, "__name__", "")) is function
+    """Whether `scipy.special` exports it, and the user has not put it there."""
+    if (module := sys.modules.get("scipy.special")) is None or type(function).__name__ not in ("function", "ufunc"):
+        return False
+    is_scipys = type(function) is not FunctionType or str(function.__globals__.get("__name__")).startswith("scipy.")
+    return is_scipys and vars(module).get(getattr(function, "__name__", "")) is function
 
 
 def is_numbas(value: object, *names: str) -> bool:

@@ -1,10 +1,12 @@
 """The functions of `scipy.special` that have formulas of our own, against SciPy's values."""
 
+import functools
+
 import numpy as np
 import pytest
 from oracle import agree
 
-from jitfront import Spec, jit, load_ir, save_ir
+from jitfront import Spec, explain, jit, load_ir, save_ir
 from jitfront.library.numerics.special_formulas import FUSED, ON_DEMAND
 
 special = pytest.importorskip("scipy.special")
@@ -81,6 +83,18 @@ def test_functions_that_are_written_in_python():
         return gammas, special.softplus(x), special.zeta(x), special.zeta(3, x)
 
     agree(f, (2.5, 3), (np.array([2, 3.5], np.float32), 2), (np.arange(2, 4), 1), (0.5, 3))
+
+
+def test_a_function_that_the_user_has_replaced_is_not_taken_for_scipys(monkeypatch):
+    monkeypatch.setattr(special, "softmax", functools.wraps(special.softmax)(lambda x: x + 1))
+    agree(lambda x: special.softmax(x), (np.ones(2),), fullgraph=False)
+
+
+@pytest.mark.parametrize(("name", "loops"), [("expit", 0), ("ndtr", 0), ("xlogy", 0), ("gammaln", 1)])
+def test_a_simple_function_fuses(name, loops):
+    function = getattr(special, name)
+    text = explain(jit(lambda x: function(*[x * 2] * function.nin) + 1), np.ones(1000)).ir
+    assert text.count("gufunc") == loops and text.count(" map ") == 1
 
 
 @pytest.mark.filterwarnings("error")

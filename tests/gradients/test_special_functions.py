@@ -48,6 +48,7 @@ CASES = {
         ("ndtri_exp", alone, [-300, -20, -3, -1, -0.5, -0.2]),
         ("xlogy xlog1py", with_both, THROUGH_ZERO),
         ("rel_entr kl_div betaln beta", with_both, POSITIVE),
+        ("binom poch", lambda f: lambda x: f(x + 3, x * 0.4), POSITIVE),
         ("huber pseudo_huber", lambda f: lambda x: f(1.5 + 0.1 * x, x), THROUGH_ZERO),
         ("boxcox boxcox1p inv_boxcox inv_boxcox1p", by_power, THROUGH_ZERO),
         ("gammainc gammaincc chdtr chdtrc pdtr pdtrc iv ive kv kve jv yv zeta", after(2.5), POSITIVE),

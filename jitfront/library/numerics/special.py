@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,6 +20,7 @@ from jitfront.library.primitives import (
     differentiated_as,
     guard_if_possible,
     is_constant,
+    require_type,
     scalar_if_0d,
     unsupported,
     weak_or_array,
@@ -151,7 +151,8 @@ def _zeta(x: Any, q: Any = None) -> Any:
 
 
 def _multigammaln(a: Any, d: Any) -> Any:
-    a, count = _real(a), operator.index(d)
+    require_type(d, (int, np.integer), "an int")
+    a, count = _real(a), int(d)
     if np.any(a <= 0.5 * (count - 1)):
         raise ValueError("condition a > 0.5 * (d-1) not met")
     guard_if_possible(count > 0, Reason.SHAPES)
