@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from types import FunctionType
@@ -33,11 +34,8 @@ def with_named_parameters(target: Callable[..., Any]) -> FunctionType:
     defaults = [x for x in parameters.values() if x.default is not x.empty]
     function.__defaults__ = tuple(x.default for x in defaults if x.kind is not x.KEYWORD_ONLY)
     function.__kwdefaults__ = {x.name: x.default for x in defaults if x.kind is x.KEYWORD_ONLY}
-    function.__name__ = name = getattr(target, "__name__", type(target).__name__)
-    function.__qualname__ = getattr(target, "__qualname__", name)
-    function.__doc__ = target.__doc__ if hasattr(target, "__name__") else None
-    vars(function)["__wrapped__"] = target
+    functools.update_wrapper(function, target, ("__name__", "__qualname__", "__doc__"), ())
     home = getattr(inspect.unwrap(target), "__code__", function.__code__)  # for messages
     code = function.__code__.replace(co_filename=home.co_filename, co_firstlineno=home.co_firstlineno)
-    function.__code__ = code.replace(co_name=name, co_qualname=function.__qualname__)
+    function.__code__ = code.replace(co_name=function.__name__, co_qualname=function.__qualname__)
     return function

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,8 +41,10 @@ def load_ir(path: str | os.PathLike[str]) -> Callable[..., Any]:
             with _saying(f"cannot load {os.fspath(path)}"), LOCK:
                 startup.require_native_code()  # only a sound file is worth loading LLVM for
                 from jitfront.export.saved import running
+                from jitfront.ir.graph import Location
 
-                return running.compile_program(program)
+                caller = sys._getframe(1)
+                return running.compile_program(program, Location(caller.f_code.co_filename, caller.f_lineno))
         except ValueError as error:
             raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
 

@@ -97,11 +97,11 @@ class Binder:
 
 def _broken_rule(value: Any, container: str, keys: list[Any]) -> str | None:
     if container == "namedtuple":  # its class is not at hand, so any with these fields will do
-        if not isinstance(value, tuple) or getattr(value, "_fields", None) != tuple(keys):
+        if not issubclass(type(value), tuple) or getattr(value, "_fields", None) != tuple(keys):
             return f"be a named tuple with the fields {keys}, not {type(value).__name__}"
     elif type(value) is not CONTAINERS[container]:
         return f"be of type {container}, not {type(value).__name__}"
-    if type(value) is dict and value.keys() != set(keys):
+    if container == "dict" and value.keys() != set(keys):
         return f"have the keys {keys}, not {list(value)}"
     return None if len(value) == len(keys) else f"have length {len(keys)}, not {len(value)}"
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -54,10 +53,10 @@ def _unbound(target: Any) -> tuple[Any, tuple[Any, ...]]:
 
 @compilation
 def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str | None = None) -> Program:
-    (function, receivers), jitted = _unbound(target), jitted_in(target.func if type(target) is partial else target)
+    (function, receivers), jitted = _unbound(target), jitted_in(target)
     settings = settings_of(jitted)
-    function = function.py_func if isinstance(function, Jitted) else function
-    if type(function) is partial or (isinstance(function, FunctionType) and only_forwards(function)):
+    function = jitted.py_func if jitted else function
+    if isinstance(function, FunctionType) and only_forwards(function):
         function, receivers = with_named_parameters(target), ()
     if not isinstance(function, FunctionType):
         raise TypeError(f"expected a Python function or method, not a {type(target).__name__}")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
+import jitfront
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import SignatureError
 from jitfront.export.saved import binding, running
@@ -50,6 +52,7 @@ from jitfront.specialise.values import (
 )
 
 _WHAT = "a loaded graph"
+_PACKAGE = os.path.join(os.path.dirname(jitfront.__file__), "")
 
 
 @rule(running.call)
@@ -61,7 +64,7 @@ def call(ctx: Context, loaded: Abstract, args: Abstract, kwargs: Abstract) -> Ab
     ctx.entry.guard(ctx.entry.is_same(loaded.value, loaded.example), pin(ctx, loaded.example, loaded.source))
     ctx.entry.provenance.seen.append(Transient(_WHAT))
     b, arguments = ctx.b, _bound(ctx, loaded.example.binder, args, kwargs)
-    graph = _private_copy(ctx, loaded.example.graph)
+    graph = _private_copy(ctx, loaded.example)
     given = [*arguments, *(_constant(ctx, x) for x in loaded.example.arrays)]
     values = [
         typed_as(b, x.value, wanted.array_type) if isinstance(x, Array) else scalar_value(x)
@@ -69,7 +72,7 @@ def call(ctx: Context, loaded: Abstract, args: Abstract, kwargs: Abstract) -> Ab
     ]
     b.flush()
     inliner = Inliner(graph, b, opens_calls=bool(ctx.transforms))
-    with overriding(b, checks=None):  # a loaded graph gives no warnings
+    with overriding(b, checks=None, location=b.location):  # a loaded graph gives no warnings
         number, results = inliner.inline(values)
     if ctx.outline:
         ctx.outline.has_raise = True
@@ -82,12 +85,14 @@ def call(ctx: Context, loaded: Abstract, args: Abstract, kwargs: Abstract) -> Ab
     return _Results(ctx, dict(zip(values, arguments))).one_of(number, trees, {})
 
 
-def _private_copy(ctx: Context, graph: Graph) -> Graph:
-    """It has Python's own objects, and the line of the call."""
+def _private_copy(ctx: Context, loaded: running.Loaded) -> Graph:
+    """It has Python's own objects, and the line of the user's call, or else of their `load_ir`."""
+    graph, lines = loaded.graph, (at.location for at in ctx.user_positions())
+    location = next((line for line in lines if not line.file.startswith(_PACKAGE)), loaded.location)
     objects = [binding.resolve(x, SignatureError) if isinstance(x, Name) else x for x in text.objects(graph)]
     copy = text.parse(text.to_text(graph), objects)
     for op in (op for each in copy.with_callees() for op in each.body.walk()):
-        op.location = ctx.b.location
+        op.location = location
     return copy
 
 
@@ -151,7 +156,7 @@ class _Results:
             if tree.held is not tree:
                 return Const(tree.held)
             if value is None:
-                return self._container(tree.kind, [self.of(item, fields) for item in tree.items])
+                return self._container(tree.kind, self._each(tree.items, fields))
             if tree.kind == "choice":
                 return self.one_of(value, tree.items, fields)
             if tree.kind.endswith("rows"):
@@ -159,6 +164,20 @@ class _Results:
             if isinstance(value.type, ArrayType):
                 return self.arguments.get(value) or ctx.array(value)
             return scalar(value, tree.kind == "python")
+
+    def _each(self, trees: Sequence[ObjectTree], fields: dict[Value, Value]) -> list[Abstract]:
+        names = [self._keep(tree, self.of(tree, fields)) for tree in trees]
+        return [self._take(name) for name in names]
+
+    def _keep(self, tree: ObjectTree, value: Abstract) -> str:
+        """In a register, since a container that none holds is dropped where paths meet."""
+        self.ctx.set_registers(self.ctx.state.registers | {(name := f"$loaded{self._sites[tree]}"): value})
+        return name
+
+    def _take(self, name: str) -> Abstract:
+        value = (registers := dict(self.ctx.state.registers)).pop(name)
+        self.ctx.set_registers(registers)
+        return value
 
     def _container(self, kind: str, items: list[Abstract]) -> Abstract:
         if kind == "tuple":
@@ -171,11 +190,12 @@ class _Results:
         return made if is_namedtuple(maker) else Text(box(self.ctx, made))
 
     def _rows(self, rows: Value, tree: ObjectTree, fields: dict[Value, Value]) -> Abstract:
-        ctx, items = self.ctx, containers.new_list(self.ctx, [])
+        ctx, name = self.ctx, self._keep(tree, containers.new_list(self.ctx, []))
 
         def append(at: list[Value]) -> None:
             row = ctx.b.emit(ops.ListGet(rows, *at), *(x.type for x in tree.fields)).results
-            ctx.call(Const(list.append), items, self.of(tree.items[0], fields | dict(zip(tree.fields, row))))
+            item = self.of(tree.items[0], fields | dict(zip(tree.fields, row)))
+            ctx.call(Const(list.append), ctx.state.registers[name], item)
 
         nested_loops(ctx, [ctx.b.emit(ops.ListLength(rows), I64).result.within(0, MAX_SIZE)], append)
-        return items
+        return self._take(name)

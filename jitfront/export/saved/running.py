@@ -12,6 +12,7 @@ from jitfront.errors import SignatureError
 from jitfront.export.saved import binding
 from jitfront.export.saved.program import ALIGNMENT, Program
 from jitfront.helpers import EXTENSIONS
+from jitfront.ir.graph import Location
 from jitfront.ir.transforms import optimise
 
 _AS_THE_USERS = "<loaded>"  # a module whose functions compiled code inlines, as it does not those of this package
@@ -24,7 +25,7 @@ class Loaded:
 
     __module__ = _AS_THE_USERS
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, location: Location) -> None:
         try:
             graph = optimise(program.graph, check=True)
             code = in_process.load(graph, program.positional, len(program.inputs), program.parallel, program.fastmath)
@@ -33,14 +34,16 @@ class Loaded:
             raise ValueError(f"its graph does not compile: {error!r:.200}") from None
         description, data = program.description(code.objects), _aligned(program.data)
         self.graph, self.arrays = program.graph, binding.constants_of(description, data)
+        self.location = location
         self.binder = binding.Binder(description, SignatureError)
         self.native = in_process.function_for(
             binding.state_for(description, code.plan, data, SignatureError, code.keeper)
         )
 
 
-def compile_program(program: Program) -> Callable[..., Any]:
-    loaded = Loaded(program)
+def compile_program(program: Program, location: Location) -> Callable[..., Any]:
+    """`location` is the line that asks for it."""
+    loaded = Loaded(program, location)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         return call(loaded, args, kwargs)
