@@ -306,5 +306,5 @@ def test_a_gradient_refuses_arrays_that_overlap(reloaded):
 
     by_first, a = reloaded(grad(scaled), [VECTOR, VECTOR]), np.arange(4.0)
     assert by_first(a[:2], a[2:]).tolist() == [2, 3]
-    with pytest.raises(NotImplementedError, match=r"test_models\.py, line \d+: .*overlap"):
+    with pytest.raises(NotImplementedError, match=r"overlaps.*, at test_models\.py, line \d+"):
         by_first(a[:2], a[1:3])

@@ -123,7 +123,6 @@ def _check_gufunc(op: ops.Gufunc) -> None:
     _require(op.ufunc in GUFUNCS, f"the gufunc {op.ufunc!r:.80} is not allowed")
     element, kinds = op.array.array_type.element, [(x.array_type.element, x.array_type.rank) for x in op.operands]
     has_loop = element.kind in "fc" if op.ufunc == PRODUCT else element in (F64, C128)
-    has_loop &= element is F64 or not op.ufunc.endswith("slogdet")  # whose two outputs share an array
     _require(has_loop and kinds == [(element, rank) for rank in GUFUNCS[op.ufunc]], f"{op.ufunc} takes other arrays")
 
 

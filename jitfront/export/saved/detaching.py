@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
-from jitfront.errors import CompileError, GradientError
+from jitfront.errors import CompileError
 from jitfront.export.saved.captured import Captured, MadeOfInput, Question, input_in, is_known
 from jitfront.export.saved.copying import Copier
 from jitfront.export.saved.materialise import NeedsPython, ObjectTree, Translator, leaf_of, numbered, tree_of
@@ -138,8 +138,6 @@ class _Detacher(Copier):
             case ops.Return():
                 box = ops.Box(*numbered(translator.result(leaf_of(op.value))))
                 builder.emit(ops.Return(builder.emit(box, OBJECT).result))
-            case ops.Raise() if isinstance(error := known(op.values[-1]), GradientError):  # a side exit in a gradient
-                self.throw(self.needs_python(old, error))
             case ops.Raise():
                 self.throw(translator.error(tree_of(op)))
             case ops.Exit() | ops.Plain():
@@ -169,9 +167,9 @@ class _Detacher(Copier):
                 return super().build(old) if answer is None else [answer]
         return []
 
-    def needs_python(self, op: Op, cause: GradientError | None = None) -> ObjectTree:
-        file, line = (cause.file, cause.line) if cause else op.location or self.whole.home
-        where = f"{os.path.basename(file)}, line {line}" + (f": {cause.reason}" if cause else "")
+    def needs_python(self, op: Op) -> ObjectTree:
+        file, line = op.location or self.whole.home
+        where = f"{os.path.basename(file)}, line {line}"
         if isinstance(op, ops.Exit) and op.reason:
             where += f", because of {BY_CODE[op.reason].message}"
         return self.whole.translator.failure("NeedsPython", f"{self.whole.name}(): these values need Python at {where}")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import string
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason, Refusal
-from jitfront.errors import SignatureError
+from jitfront.errors import CompileError, SignatureError
 from jitfront.export.saved import binding
 from jitfront.export.saved.program import Name
 from jitfront.frontend import protocol
@@ -85,6 +87,17 @@ def numbered(tree: ObjectTree) -> tuple[list[Value], ops.Materialisation]:
     return operands, write(tree, operands)
 
 
+def _example(tree: ObjectTree) -> Any:
+    """The object, with 0 for each number that only the run shows."""
+    if tree.value is None:
+        return tuple(map(_example, tree.items))
+    return tree.value.value if isinstance(tree.value, Constant) else 0
+
+
+def _with_place(text: str, error: CompileError) -> str:
+    return f"{text}, at {os.path.basename(error.file)}, line {error.line}"
+
+
 class Translator:
     """Rewrites trees so that their only objects are None, strings and `Name`s."""
 
@@ -107,6 +120,10 @@ class Translator:
             return self.error(arguments[_WRAPPERS[id(found)]])
         if found is protocol.unbound_error:
             found = found(*(argument.held for argument in arguments))
+        elif isinstance(found, FunctionType) and found.__module__.startswith("jitfront.autograd."):
+            return self._of_transform(found, arguments)
+        if isinstance(found, CompileError):  # as where a gradient would need Python
+            return self.failure("NeedsPython", _with_place(found.reason, found))
         if isinstance(found, BaseException):
             one_text = len(found.args) == 1 and type(found.args[0]) is str
             arguments = [self._leaf(found.args[0] if one_text else str(found))] if found.args else []
@@ -115,6 +132,14 @@ class Translator:
             raise NeedsPython(Reason.NEEDS_PYTHON("raising anything but a known subclass of Exception"))
         name = next(_ERRORS[cls] for cls in found.__mro__ if cls in _ERRORS)
         return self._call(Name("error", name), [self._data(argument, None) for argument in arguments])
+
+    def _of_transform(self, make: FunctionType, arguments: Sequence[ObjectTree]) -> ObjectTree:
+        """`make` words the error for a transform's bad input, from constants and sizes. A program lists the sizes."""
+        sizes = [x.value for x in arguments if x.value and x.value.type is I64]
+        error = make(*(_example(x) for x in arguments))
+        if not sizes:
+            return self.failure("ValueError", _with_place(error.reason, error))
+        return self.failure("ValueError", "the sizes ", sizes, _with_place(f" do not fit [{error.code}]", error))
 
     def failure(self, error: str, *parts: str | Sequence[Value]) -> ObjectTree:
         """An error whose message is made of texts and shapes."""
