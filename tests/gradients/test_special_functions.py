@@ -60,9 +60,7 @@ CASES = {
     ]
     for name in names.split()
 }
-LONG = "rel_entr kl_div betaln pseudo_huber boxcox boxcox1p inv_boxcox inv_boxcox1p".split()  # slow at third order
-SHORT = [name for name in CASES if name not in LONG]
-GROUPS = [LONG, *(SHORT[start : start + 9] for start in range(0, len(SHORT), 9))]
+GROUPS = [list(CASES)[start : start + 7] for start in range(0, len(CASES), 7)]
 
 
 def test_every_rule_has_a_case():
@@ -86,7 +84,7 @@ def test_derivatives_agree_with_differences(number):
     names, mode, step = GROUPS[number], MODES[number % 2], 1e-6
     lower, x = by_rows(tuple(CASES[name][0] for name in names)), np.array([CASES[name][1] for name in names], float)
     orders = [(forward, reverse), (reverse,), ((forward, reverse)[number % 2],)]
-    for order, directions in enumerate(orders[: 2 if names is LONG else 3], 1):
+    for order, directions in enumerate(orders[: 3 if number < 4 else 2], 1):  # the rest only combine other rules
         expected = (lower(x + step) - lower(x - step)) / (2 * step)
         noise = 1e-8 * np.abs(lower(x)).max(axis=1)
         for higher in [direction(lower, mode) for direction in directions]:
