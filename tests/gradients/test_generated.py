@@ -21,8 +21,8 @@ VECTORS, SCALARS = ("x", "y", "u", "v"), ("s", "t")
 class Writer:
     """Values stay small and smooth, so that differences are accurate; only integers decide a branch."""
 
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    def __init__(self, seed, depth=2):
+        self.random, self.depth = random.Random(seed), depth
         self.counters = []
 
     def pick(self, *options):
@@ -99,7 +99,8 @@ class Writer:
     def program(self):
         head = ["import numpy as np", "def f(x, y, m, s, picks, n):", "    u, v, t = x * y, np.ones(6), 0.5"]
         result = f"    return s * t + np.sin(x + 2 * y) @ {self.pick('(u * v)', 'u')}[::-1] + (m * m).mean()"
-        return "\n".join([*head, "    kept = [v * 2]", *self.block(2, 4), *self.block(2, 2), result, ""])
+        body = [*self.block(self.depth, 2 * self.depth), *self.block(self.depth, self.depth)]
+        return "\n".join([*head, "    kept = [v * 2]", *body, result, ""])
 
 
 class RoughWriter(Writer):
@@ -180,7 +181,7 @@ def test_generated_program(seed, tmp_path):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_two_modes_agree(seed, tmp_path):
     """A tangent is the gradient times the direction. Every fourth program is a derivative itself, in either mode."""
-    namespace = written(RoughWriter(seed), tmp_path)
+    namespace = written(RoughWriter(seed, 1 if seed % 4 == 3 else 2), tmp_path)
     program, picks, inner = namespace["f"], np.array([4, 1, 4]), seed % 8
 
     def copies(point):

@@ -49,7 +49,7 @@ def jvp(ctx: Context, fn: Abstract, primals: Abstract, tangents: Abstract) -> Ab
     with TracedCall(ctx, fn).reporting():
         arguments, given = _items(ctx, primals, "primals"), _items(ctx, tangents, "tangents")
         if len(given) != len(arguments):
-            _refuse(ctx, f"there are {len(arguments)} primals and {len(given)} tangents")
+            _refuse(ctx, f"the primals and tangents differ in length: {len(arguments)} and {len(given)}")
         return split(ctx, [*arguments, *given], run)
 
 
