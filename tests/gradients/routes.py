@@ -1,4 +1,4 @@
-"""Every way to take a gradient. Each case takes one of them in turn, or all with JITFRONT_TEST_EVERY_ROUTE=1."""
+"""Every way to take a gradient. Each case takes some of them in turn, or all with JITFRONT_TEST_EVERY_ROUTE=1."""
 
 import itertools
 import os

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gradients.differences import check_tangent, sample
 
-from jitfront import CompileError, explain, grad, jit, jvp
+from jitfront import CompileError, Spec, Symbol, explain, grad, jit, jvp, load_ir, save_ir
 
 pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning", "ignore::RuntimeWarning")
 
@@ -102,6 +102,15 @@ def test_inside_a_jitted_function_with_any_size(mode):
     with pytest.raises(TypeError, match=r"shape \(5,\), and its primal has \(4,\)") as caught:
         newton(X, np.ones(5))
     assert "value, slope = jvp(" in str(caught.value)
+
+
+def test_a_saved_graph_checks_the_shape_of_a_tangent(tmp_path):
+    signature = [Spec((Symbol(),), np.float64) for _ in range(2)]
+    save_ir(jit(lambda x, v: jvp(np.sin, (x,), (v,))[1], input_signature=signature), tmp_path / "tangent.jfir")
+    loaded = load_ir(tmp_path / "tangent.jfir")
+    np.testing.assert_allclose(loaded(X, V), np.cos(X) * V)
+    with pytest.raises(TypeError, match="another shape"):
+        loaded(X, V[1:])
 
 
 def test_python_beside_the_path_runs_once(capsys):

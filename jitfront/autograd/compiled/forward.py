@@ -23,11 +23,13 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context, is_final
 from jitfront.specialise.control import split
 from jitfront.specialise.naming import noun
+from jitfront.specialise.raising import check
 from jitfront.specialise.registry import rule
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
+    Const,
     Scalar,
     as_scalar,
     class_of,
@@ -135,7 +137,10 @@ def _seed(ctx: Context, primal: Leaf, given: Abstract, name: str) -> Value:
     own, wanted = (x.shape if isinstance(x, Array) else () for x in (tangent, primal))
     if len(own) != len(wanted):
         _refuse(ctx, f"the shape of {name} has {len(own)} axes, and that of its primal has {len(wanted)}")
-    if (fits := b.all(*map(b.equal, own, wanted))) != TRUE:
+    fits = b.all(*map(b.equal, own, wanted))
+    if ctx.policy.standalone:  # it cannot call us to word the error
+        check(ctx, fits, TypeError, "{} has another shape than its primal", Const(name))
+    elif fits != TRUE:
         with b.when(b.invert(fits)):
             b.emit(ops.Raise.of_call(*map(reference, (_shape_error, name, *ctx.location())), *own, *wanted))
     if wanted:
