@@ -9,7 +9,7 @@ import dis
 import functools
 from types import BuiltinFunctionType, CodeType, FrameType
 
-_HARMLESS = frozenset("float complex mod isfinite isinf isnan isclose floor ceil".split())
+HARMLESS = frozenset("float complex mod isfinite isinf isnan isclose floor ceil".split())
 """These functions ask for a Python number, format it, or give something that has no gradient anyway."""
 _FORMATTING = frozenset(("%", "%="))
 
@@ -18,10 +18,10 @@ def is_deliberate(frame: FrameType | None) -> bool:
     if frame is None:
         return True
     names = _names_in_use(frame.f_code, frame.f_lasti)
-    if not names.isdisjoint(_HARMLESS | _FORMATTING):
+    if not names.isdisjoint(HARMLESS | _FORMATTING):
         return True
     held = (frame.f_locals.get(name, frame.f_globals.get(name)) for name in names)  # as after `import ... as`
-    return any(isinstance(x, type | BuiltinFunctionType) and x.__name__ in _HARMLESS for x in held)
+    return any(isinstance(x, type | BuiltinFunctionType) and x.__name__ in HARMLESS for x in held)
 
 
 @functools.lru_cache(maxsize=256)

@@ -33,7 +33,7 @@ class no_grad:
     def __call__(self, function: F) -> F:
         @functools.wraps(function)
         def paused(*args: Any, **kwargs: Any) -> Any:
-            with self:
+            with no_grad():
                 return function(*args, **kwargs)
 
         return cast(F, paused)

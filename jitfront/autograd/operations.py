@@ -16,7 +16,7 @@ from jitfront.autograd.graph import GradientEdge, Leaf, Node, VersionCounter, us
 from jitfront.autograd.mode import state
 from jitfront.autograd.trees import leaves, map_leaves
 
-_CONSTANT = frozenset(
+CONSTANT = frozenset(
     """equal not_equal less less_equal greater greater_equal isfinite isnan isinf all any allclose isclose array_equal
     argmax argmin argsort nonzero shape ndim size result_type empty_like zeros_like ones_like""".split()
 )
@@ -116,7 +116,7 @@ def apply(function: Callable[..., Any], name: str | None, arguments: Sequence[An
     """`name` keeps apart the code for calls that differ in a string."""
     operands: list[TensorBase] = []
     plain, named = _unwrapped_call(arguments, keywords, operands)
-    if not _records(operands) or function.__name__ in _CONSTANT:
+    if not _records(operands) or function.__name__ in CONSTANT:
         return wrapped(function(*plain, **named), operands)
     try:
         return _operation(function, name)(*arguments, **keywords)

@@ -13,12 +13,13 @@ import numpy as np
 
 from jitfront.autograd import operations
 from jitfront.autograd.conversions import is_deliberate
-from jitfront.autograd.gradients import Array, Gradient, SparseArray, fitted, total
+from jitfront.autograd.gradients import Array, Gradient, SparseArray, dense, fitted, total
 from jitfront.autograd.graph import GradientEdge, Leaf, Node, VersionCounter, propagate, user_line
 from jitfront.autograd.mode import state
 from jitfront.helpers import UNWRAPPERS
 
-_DESCRIPTIONS = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "item", "tolist")
+DESCRIPTIONS = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "item", "tolist")
+VIEWS = ("T", "mT", "real", "imag")
 
 
 class Handle:
@@ -176,9 +177,9 @@ class Tensor(operations.TensorBase):
 
     def __getattr__(self, name: str) -> Any:
         """The methods and properties of an array."""
-        if name in _DESCRIPTIONS:
+        if name in DESCRIPTIONS:
             return getattr(self._array, name)
-        if name in ("T", "mT", "real", "imag"):
+        if name in VIEWS:
             return operations.apply(getattr, name, (self, name), {})
         if name.startswith("_") or not callable(method := getattr(np.ndarray, name, None)):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
@@ -245,6 +246,24 @@ class Parameter(Tensor):
 def array_of(tensor: Tensor) -> Array:
     """What compiled code sees of a tensor."""
     return tensor._array
+
+
+def left_by_step(data: Any, history: int, counter: VersionCounter | None) -> Tensor:
+    """One that a compiled step has computed. If it has a history, `backward` has freed that."""
+    tensor = Tensor(data)
+    tensor._counter = counter or tensor._counter
+    if history:
+        tensor._edge = GradientEdge(node := StepBackward((), [tensor._array]), 0)
+        node._free()
+    return tensor
+
+
+class StepBackward(Node):
+    """Stands for the graph of a compiled step."""
+
+
+def dense_gradient(gradient: Tensor | SparseArray) -> Array:
+    return dense(gradient._array if isinstance(gradient, Tensor) else gradient)
 
 
 operations.TensorBase._of = Tensor

@@ -140,6 +140,7 @@ class Reason(enum.Enum):
 
     # Beside tensors
     BESIDE_TENSORS = "{} beside tensors", "keep that out of functions that take tensors, or pass tensor.data"
+    TENSOR_STEP = "{}", "move that out of the jitted function, or jit the loss and the update apart"
     TENSOR_GRADIENT = "a gradient of this, since {}", "{}"
 
     # In saved and ahead-of-time code
@@ -173,10 +174,6 @@ class Reason(enum.Enum):
     PRIMAL = "{}", "pass floats as primals, and anything else by a closure"
     TANGENT = "{}", "give jvp two tuples, and each tangent the nesting, shape and dtype of its primal"
     GRADIENT_NOT_COMPILED = "a gradient needs compiled code, and this call has none", "explain() says why"
-    BACKWARD = (
-        "cannot compile backward() of a tensor, which walks its record in Python",
-        "jit the loss alone, or use value_and_grad on arrays, which compiles with the whole step",
-    )
     ARGNUMS = "argnums is {}, {}", "name each argument once, and pass those arguments by position"
     AXES = "{}", "give vmap an axis of one common size for each array to map, and None for the other arguments"
     UNMAPPED_WRITE = "this writes to an argument that vmap does not map", "write to a copy, or map the argument"

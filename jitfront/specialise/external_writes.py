@@ -23,7 +23,7 @@ from jitfront.specialise.externals import group_of, may_be_any_instance
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.sources import SAMPLE
 from jitfront.specialise.state import DROPPED, EVERYTHING
-from jitfront.specialise.stores import ANY_INDEX, LENGTH, NewTypes
+from jitfront.specialise.stores import ANY_INDEX, LENGTH, NewTypes, Place
 from jitfront.specialise.type_feedback import templates_of
 from jitfront.specialise.values import NONE, TABLES, Abstract, Const, External, Virtual, as_scalar, class_of
 
@@ -31,12 +31,14 @@ _Change = Callable[[], ops.Change] | None
 _GUESSED = (list, deque, FunctionType, CellType, *TABLES, object)  # the last stands for a table's keys
 
 
-def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstract) -> None:
+def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstract, place: int | None = None) -> None:
     group = group_of(ctx, holder)
     if ctx.policy.may_observe and has_python(ctx) and all(map(may_be_any_instance, (holder, value))):
         raise NeedsProfile  # only running shows which classes meet in linked objects
     is_first = subject not in group.stored
-    group.add(subject, templates_of(value))
+    group.add(subject, templates := templates_of(value))
+    if subject is ANY_INDEX:
+        group.add(Place(place), templates)
     if is_first and any(id(example) in ctx.accesses.frozen for example in group.examples[:SAMPLE]):
         raise Restart
     ctx.accesses.stored.setdefault((id(holder.example), subject), []).append(value)
@@ -121,7 +123,9 @@ def store(
     """A `write` that puts its last operand at the first of the subjects."""
     assert isinstance(operands[0], External)
     ctx.escape(operands)
-    note_written(ctx, operands[0], subjects[0], operands[-1])
-    if setter is operator.setitem and subjects[0] is ANY_INDEX and isinstance(index := operands[1], Const):
-        ctx.accesses.stored.setdefault((id(operands[0].example), index.value), []).append(operands[-1])
+    is_indexed = setter is operator.setitem and subjects[0] is ANY_INDEX
+    place = index.value if is_indexed and isinstance(index := operands[1], Const) else None
+    note_written(ctx, operands[0], subjects[0], operands[-1], place)
+    if place is not None:
+        ctx.accesses.stored.setdefault((id(operands[0].example), place), []).append(operands[-1])
     write(ctx, setter, operands, *subjects, change=change)

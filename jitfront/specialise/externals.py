@@ -49,6 +49,7 @@ from jitfront.specialise.stores import (
     Group,
     Guess,
     KeyChange,
+    Place,
     Templates,
 )
 from jitfront.specialise.templates import distinct
@@ -170,7 +171,9 @@ def read_again(
     if kind == "item" and not (examples or stored or profiled):
         return read_any(ctx, found, holder, key, sample(holder.example))
     is_stable = not (ctx.history.changes or ctx.policy.generalise_all or ctx.policy.specs or ctx.decisions.declared)
-    likely = _likely(ctx, site, holder, subject, examples, profiled)
+    likely = _likely(
+        ctx, site, holder, Place(key) if kind == "index" and holder.source else subject, examples, profiled
+    )
     value = in_place.noted(ctx, found, expect(ctx, site, found, likely, lambda _: is_stable))
     if type(value) is Object and not is_there:
         exit_unless(ctx, ctx.b.invert(ctx.b.is_same(found, MISSING)), Reason.ERROR)

@@ -18,6 +18,14 @@ ANY_KEY = ("any key",)
 LENGTH = ("length",)
 KEYS = ("keys",)
 
+
+@dataclass(frozen=True)
+class Place:
+    """A finer subject than `ANY_INDEX`, which only guides guesses. None is for any index that is not constant."""
+
+    number: int | None
+
+
 Templates = list[Abstract | None]
 Slot = tuple[int, Hashable]
 """The `id` of an example, with a name, key or index."""
@@ -34,7 +42,8 @@ class Group:
     """An example under which the templates of a dict's or set's keys are noted, apart from those of its values."""
 
     def templates(self, subject: Hashable) -> Templates:
-        subjects = self.stored if subject is ANY_KEY else (subject, ANY_KEY)
+        wider = (ANY_KEY, Place(None)) if type(subject) is Place else (ANY_KEY,)
+        subjects = self.stored if subject is ANY_KEY else (subject, *wider)
         return [template for each in subjects for template in self.stored.get(each, ())]
 
     def add(self, subject: Hashable, templates: Templates) -> None:

@@ -15,7 +15,7 @@ import pytest
 from gradients.differences import central_differences, sample
 from numpy.testing import assert_allclose
 
-from jitfront import CompileError, jit
+from jitfront import jit
 from jitfront.autograd import Parameter, Tensor, no_grad, zero_grad
 
 X = sample(4)
@@ -316,10 +316,8 @@ def test_a_training_step_inside_jit(x, mode):
         x.grad = None
         return loss.item()
 
-    losses = [jit(step, mode=mode)(x) for _ in range(3)]
+    losses = [jit(step, mode=mode, fullgraph=True)(x) for _ in range(3)]
     assert_allclose(losses, (X @ X) / [1, 4, 16])
-    with pytest.raises(CompileError, match=r"(?s)loss\.backward\(\).*jit the loss alone"):
-        jit(step, mode=mode, fullgraph=True)(x)
 
 
 def into_an_array(t):

@@ -1,24 +1,26 @@
 """Compiles a function that meets tensors as one on their arrays, which records one node.
 
-That is only done where it cannot tell the two apart. Otherwise it runs in Python, one operation at a time.
+That is only done where it cannot tell the two apart. Any other is compiled as a step (`steps/`).
 """
 
 from __future__ import annotations
 
 import copy
 import dis
+import functools
 from collections.abc import Iterable, Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, NoReturn
 
 from jitfront.autograd import operations
 from jitfront.autograd.backward import Backward
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled_node import Recorder, needs_gradient
+from jitfront.autograd.mode import no_grad
 from jitfront.autograd.operations import is_among
-from jitfront.autograd.tensor import array_of
+from jitfront.autograd.tensor import array_of, zero_grad
 from jitfront.diagnostics.reasons import Reason
-from jitfront.errors import CompileError
+from jitfront.errors import CompileError, GradientError
 from jitfront.ir import ops
 from jitfront.ir.autodiff.activity import DataFlow, NoDerivative, can_vary
 from jitfront.ir.autodiff.primal import Primal
@@ -28,8 +30,8 @@ from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import OBJECT
 from jitfront.library.arrays.elementwise import GRADIENT
-from jitfront.specialise import registry
-from jitfront.specialise.aborts import Diverged, GiveUp, Restart
+from jitfront.specialise import handlers, registry
+from jitfront.specialise.aborts import Diverged, GiveUp, Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.guards import EntryGuard, Expects
@@ -38,20 +40,43 @@ from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import unsupported_dtype
 from jitfront.specialise.sources import Field
 from jitfront.specialise.state import Activation, Position, Registers
-from jitfront.specialise.values import NONE, Abstract, Array, Const, External, Object, Scalar, Virtual, make_tuple
+from jitfront.specialise.values import NONE, Abstract, Array, Const, External, Object, Scalar, Virtual, lift, make_tuple
 
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _DESCRIPTIONS = (ops.Dim, ops.Stride, ops.Writeable)
+_IS_ONE_OPERATION = "the function is an operation on tensors"  # in `Decisions.fixed`
 _REVEALING = (isinstance, hasattr, type, id, copy.copy, copy.deepcopy)
 
 
 @registry.rule(operations.only_compiled)
 def only_compiled(ctx: Context) -> Abstract:
+    ctx.decisions.fixed.add(_IS_ONE_OPERATION)
     return NONE
+
+
+registry.overload(zero_grad)(zero_grad)
+
+
+@registry.rule(no_grad)
+def pause(ctx: Context) -> Abstract:
+    if ctx.interceptor is None and not ctx.policy.standalone:
+        _restart_as_step(ctx)
+    return Virtual(handlers.manager, (lift(()), Const(no_grad)))
+
+
+def _restart_as_step(ctx: Context) -> NoReturn:
+    from jitfront.autograd.compiled.steps.interception import Step
+
+    ctx.decisions.interceptor = functools.partial(Step, {})
+    ctx.decisions.start_afresh()
 
 
 @registry.rule(array_of)
 def observe_tensor(ctx: Context, tensor: External) -> Abstract:
+    if ctx.interceptor:
+        from jitfront.autograd.compiled.steps.tensors import introduce
+
+        return introduce(ctx, tensor)
     if ctx.decisions.run_body is None:
         ctx.decisions.run_body = run_on_tensors
         raise Restart
@@ -82,6 +107,16 @@ def _tensors(ctx: Context) -> list[Value]:
 
 
 def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
+    try:
+        return _run_as_node(ctx, activation, parameters)
+    except (GiveUp, Unsupported, CompileError) as error:
+        is_final = isinstance(error, GiveUp) and error.why.reason in (Reason.TENSOR_GRADIENT, Reason.OVER_BUDGET)
+        if is_final or isinstance(error, GradientError) or _IS_ONE_OPERATION in ctx.decisions.fixed:
+            raise
+    _restart_as_step(ctx)
+
+
+def _run_as_node(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
     """Specialise the whole function on arrays, and end it with a call of a `Recorder`."""
     ctx.position = Position(activation, 0, 0, {}, activation.cfg.code.co_firstlineno)
     if ctx.policy.standalone:  # where they are constants, and nothing is recorded
@@ -93,10 +128,8 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
         with ctx.transformed_by(GRADIENT) as forward:
             result = run_inlined(ctx, activation, parameters)
             outputs = tracing.Outputs(ctx, result)
-    except (Diverged, CompileError) as error:
-        if ctx.policy.fullgraph:
-            _refuse_backward(ctx)
-        raise GiveUp(Reason.TENSOR("this use of a tensor")) if isinstance(error, Diverged) else error from None
+    except Diverged:
+        raise GiveUp(Reason.TENSOR("this use of a tensor")) from None
     numbers = dict(zip(outputs.places, outputs.values))
     leaves = [Scalar(numbers[k], False) if _is_mixed(x, k in numbers) else x for k, x in enumerate(outputs.tree.leaves)]
     values = {
@@ -132,13 +165,6 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
     for number, place in enumerate(places):
         leaves[place] = Object(ctx.b.fetch("index", made, as_value(number)))
     return outputs.tree.rebuild(leaves, 0)
-
-
-def _refuse_backward(ctx: Context) -> None:
-    """A training step cannot be one graph, whatever else in it failed first."""
-    for code, x in _instructions(_guarded(ctx)):
-        if x.opname in _ATTRIBUTES and x.argval == "backward" and x.positions and x.positions.lineno:
-            raise CompileError(Reason.BACKWARD(), code.co_filename, x.positions.lineno) from None
 
 
 def _guarded(ctx: Context) -> list[Any]:

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jitfront.autograd import trees
+from jitfront.autograd.tensor import Parameter, Tensor
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import fixed_items
 from jitfront.specialise import containers, tables
@@ -111,7 +112,7 @@ def is_numeric(value: Abstract) -> bool:
 
 def _numeric_tree(ctx: Context, value: Abstract) -> AbstractTree:
     tree = AbstractTree(ctx, value)
-    if odd := [leaf for leaf in tree.leaves if not is_numeric(leaf)]:
+    if odd := [leaf for leaf in tree.leaves if not is_numeric(leaf) and class_of(leaf) not in (Tensor, Parameter)]:
         raise Unsupported(Reason.NESTED(odd[0], "a nesting of arrays"))
     return tree
 

@@ -1,0 +1,284 @@
+"""Gives each call in a step that has a tensor among its operands the meaning that `Tensor` has for it."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from types import FunctionType, MethodDescriptorType
+from typing import Any
+
+import numpy as np
+
+from jitfront.autograd.compiled.steps import backpropagation, methods, operations, tensors
+from jitfront.autograd.compiled.steps.tensors import NO_HISTORY, Parts, Record, is_tensor, may_be_tensor
+from jitfront.autograd.conversions import HARMLESS
+from jitfront.autograd.tensor import Tensor
+from jitfront.frontend import protocol
+from jitfront.ir import ops
+from jitfront.ir.fold import peek
+from jitfront.ir.graph import Region, next_serial
+from jitfront.ir.types import OBJECT
+from jitfront.library.arrays.operands import is_sequence
+from jitfront.library.language.objects import special_method
+from jitfront.specialise import binding, calls, externals
+from jitfront.specialise.class_attributes import guard_class
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import each_option
+from jitfront.specialise.decisions import Verdict
+from jitfront.specialise.makers import unwrapped
+from jitfront.specialise.registry import overload
+from jitfront.specialise.state import Registers, overriding
+from jitfront.specialise.templates import Phi
+from jitfront.specialise.values import (
+    MISSING,
+    NONE,
+    Abstract,
+    Array,
+    Choice,
+    Const,
+    External,
+    Object,
+    Virtual,
+    as_scalar,
+    class_of,
+    concrete,
+    is_data,
+    made_by,
+    options_of,
+)
+
+_Call = Callable[[Context, Any, Sequence[Abstract], Registers, bool], Abstract | None]
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul".split()
+_OTHER_OPERATORS = "eq ne lt le gt ge neg pos invert abs".split()
+
+
+class Step(Record):
+    """The `Interceptor`."""
+
+    resolving: Abstract | None = None
+
+    def call(
+        self, ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+    ) -> Abstract | None:
+        if direct and ctx.b.location in self.buffers and function is not self.resolving and _is_numpys(function):
+            with overriding(self, resolving=function):
+                since = next_serial()
+                return operations.as_buffer(ctx, calls.call(ctx, function, arguments, keywords, direct), since)
+        if isinstance(function, Const):
+            handle = _CALLS.get(id(function.value)) or _for_kind(function.value)
+            return handle(ctx, function.value, arguments, keywords, direct) if handle else None
+        if made_by(function, getattr) and is_tensor(function.items[0]):
+            return _method(ctx, concrete(function.items[1]), [function.items[0], *arguments], keywords, direct)
+        if made_by(function, unwrapped):  # a jitted function
+            with overriding(self, in_jitted_call=True):
+                result = calls.call(ctx, function.items[0], arguments, keywords, direct)
+            return result if self.in_jitted_call else operations.leaving_jitted_call(ctx, result)
+        if class_of(function) is FunctionType:  # a backward pass cannot follow a call to a graph
+            ctx.decisions.fixed.add((Verdict.INLINE, binding.code_of(ctx, function)))
+        return None
+
+    def template_of(self, example: Any) -> Abstract | None:
+        return External(Phi(OBJECT), example, None) if type(example) in tensors.CLASSES else None
+
+    def needs_items(self, ctx: Context, sequence: Abstract) -> bool:
+        example = sequence.example if isinstance(sequence, External) else None
+        return operations.holds_tensor(ctx, sequence) or type(example) is dict
+
+    def enter_loop(self) -> None:
+        self.events["loop"] += 1
+
+    def can_resume(self) -> bool:
+        return not self.is_open
+
+    def finish(self, ctx: Context, body: Region) -> None:
+        tensors.guard_distinct(ctx)
+        backpropagation.complete(ctx, body)
+
+
+def _is_numpys(function: Abstract) -> bool:
+    """Or an operator, or a method of an array."""
+    return (
+        made_by(function, getattr)
+        or (isinstance(function, Const) and _for_kind(function.value) is not None)
+        or (isinstance(function, Const) and _CALLS.get(id(function.value)) is _operator)
+    )
+
+
+def _each_choice(handle: _Call) -> _Call:
+    """Makes the call anew for each option of an argument that may be a tensor, and leaves it alone if none is."""
+
+    def call(
+        ctx: Context, target: Any, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+    ) -> Abstract | None:
+        if not any(operations.holds_tensor(ctx, x) for x in (*arguments, *keywords.values())):
+            return None
+        choice = next((x for x in arguments if isinstance(x, Choice) and may_be_tensor(x)), None)
+        if choice is None:
+            return handle(ctx, target, arguments, keywords, direct)
+
+        def given(option: Abstract) -> Abstract:
+            narrowed = [option if x is choice else x for x in arguments]
+            if isinstance(target, str):
+                return _method(ctx, target, narrowed, keywords, direct) or NONE
+            return calls.call(ctx, Const(target), narrowed, keywords, direct)
+
+        return each_option(ctx, choice, given)
+
+    return call
+
+
+_method = _each_choice(methods.call_method)
+_dispatched = _each_choice(operations.apply)
+
+
+@_each_choice
+def _converted(ctx: Context, target: Any, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
+    if target.__module__ == "math" and target.__name__ in HARMLESS and is_tensor(arguments[0]):
+        return ctx.call(Const(target), methods.to_number(float, ctx, arguments[0]), *arguments[1:], **keywords)
+    return operations.converted(ctx, target, arguments, keywords, direct)
+
+
+def _for_kind(target: Any) -> _Call | None:
+    if isinstance(target, np.ufunc | type(np.sum)):
+        return _dispatched
+    if isinstance(target, MethodDescriptorType):
+        return _each_choice(operations.converted) if target.__objclass__ is np.ndarray else None
+    module = getattr(target, "__module__", None)
+    return _converted if module in ("numpy", math.__name__) else None
+
+
+def _is_operand(value: Abstract) -> bool:
+    """Whether NumPy takes it. Any other class has its own meaning for an operator."""
+    return is_tensor(value) or type(value) in (Array, Object, Choice) or bool(as_scalar(value)) or is_sequence(value)
+
+
+@_each_choice
+def _operator(ctx: Context, target: Any, operands: Sequence[Abstract], _: Registers, direct: bool) -> Abstract | None:
+    if not any(map(is_tensor, operands)) or not all(map(_is_operand, operands)):
+        return None
+    return operations.apply(ctx, target, operands, {}, direct)
+
+
+@_each_choice
+def _augmented(ctx: Context, target: Any, operands: Sequence[Abstract], _: Registers, direct: bool) -> Abstract | None:
+    if not any(map(is_tensor, operands)) or not all(map(_is_operand, operands)) or is_sequence(operands[0]):
+        return None
+    if isinstance(operands[0], Choice):
+        return each_option(ctx, operands[0], lambda one: ctx.call(Const(target), one, operands[1]))
+    return operations.update(ctx, target, operands[0], operands[1], direct)
+
+
+@_each_choice
+def _get_item(ctx: Context, target: Any, operands: Sequence[Abstract], _: Registers, direct: bool) -> Abstract | None:
+    container, index = operands
+    if is_tensor(container):
+        return operations.apply(ctx, target, [container, operations.opened_index(ctx, index)], {}, direct)
+    if operations.holds_tensor(ctx, index) and (isinstance(container, Array) or is_sequence(container)):
+        return ctx.call(Const(target), container, operations.opened_index(ctx, index))
+    return None
+
+
+@_each_choice
+def _set_item(ctx: Context, target: Any, operands: Sequence[Abstract], _: Registers, direct: bool) -> Abstract | None:
+    holder, key, value = operands
+    if is_tensor(holder) or isinstance(holder, Array):
+        return operations.set_item(ctx, holder, key, value, direct)
+    if made_by(holder, binding.namespace) and _holds(ctx, "global", holder.items[0], key, value):
+        return NONE
+    if class_of(holder) in (list, dict) and _holds(ctx, "index" if is_sequence(holder) else "item", holder, key, value):
+        return NONE
+    return _stored(ctx, target, operands, {}, direct)
+
+
+def _named(ctx: Context, name: Abstract) -> str:
+    return str(ctx.constant(name, "the attribute's name"))
+
+
+@_each_choice
+def _get_attribute(ctx: Context, _: Any, operands: Sequence[Abstract], __: Registers, ___: bool) -> Abstract | None:
+    return methods.get_attribute(ctx, operands[0], _named(ctx, operands[1])) if is_tensor(operands[0]) else None
+
+
+@_each_choice
+def _set_attribute(
+    ctx: Context, target: Any, operands: Sequence[Abstract], _: Registers, direct: bool
+) -> Abstract | None:
+    holder, name, value = operands
+    if is_tensor(holder) and (done := methods.set_attribute(ctx, holder, _named(ctx, name), value)):
+        return done
+    if isinstance(holder, External) and isinstance(value, External) and is_data(name):
+        is_plain = not hasattr(guard_class(ctx, type(holder.example), concrete(name)), "fset")
+        if is_plain and not special_method(ctx, holder, "__setattr__") and _holds(ctx, "attribute", *operands):
+            return NONE
+    return _stored(ctx, target, operands, {}, direct)
+
+
+def _store_cell(ctx: Context, target: Any, operands: Sequence[Abstract], _: Registers, direct: bool) -> Abstract | None:
+    if _holds(ctx, "attribute", operands[0], Const("cell_contents"), operands[1]):
+        return NONE
+    return _stored(ctx, target, operands, {}, direct)
+
+
+def _holds(ctx: Context, kind: ops.ReadKind, holder: Abstract, key: Abstract, value: Abstract) -> bool:
+    """Whether a store changes nothing, as in `self.weight -= ...`. After it the entry would no longer name the leaf."""
+    if not (isinstance(holder, External) and isinstance(value, External) and is_tensor(value) and is_data(key)):
+        return False
+    place = concrete(key)
+    if kind == "index" and (type(place) is not int or place < 0):
+        return False
+    is_there = peek(kind, holder.example, place, MISSING) is value.example
+    return is_there and holder.source is not None and externals.read(ctx, kind, holder, place) == value
+
+
+def _stored(ctx: Context, target: Any, operands: Sequence[Abstract], _: Registers, direct: bool) -> Abstract | None:
+    """What goes into one of Python's objects becomes an object here, so that it can be read back as a tensor."""
+    is_display = target in (protocol.build_list, protocol.build_dict)
+    if not (ctx.site in ctx.decisions.escaped if is_display else isinstance(operands[0], External)):
+        return None
+    new = [x for x in operands if tensors.is_computed(x) and Parts(*x.items).history == NO_HISTORY]
+    given = [tensors.made(ctx, x) if isinstance(x, Virtual) and x in new else x for x in operands]
+    return calls.call(ctx, Const(target), given, {}, direct) if new else None
+
+
+def _of_tensor(function: Callable[[Context, Abstract], Abstract]) -> _Call:
+    """For a builtin of one argument."""
+
+    def call(ctx: Context, _: Any, operands: Sequence[Abstract], keywords: Registers, __: bool) -> Abstract | None:
+        return function(ctx, operands[0]) if len(operands) == 1 and is_tensor(operands[0]) and not keywords else None
+
+    return _each_choice(call)
+
+
+def _construct(ctx: Context, _: Any, arguments: Sequence[Abstract], keywords: Registers, __: bool) -> Abstract | None:
+    if not arguments or len(options_of(arguments[0])) > 1 or len(arguments) + len(keywords) > 2:
+        return None
+    return methods.construct(ctx, *arguments, *keywords.values())
+
+
+def _rows(tensor: Any) -> Iterator[Any]:
+    for place in range(len(tensor)):
+        yield tensor[place]
+
+
+overload(_rows)(_rows)
+
+_HANDLERS: dict[Any, _Call] = {
+    **{getattr(operator, f"__{name}__"): _operator for name in (*_ARITHMETIC, *_OTHER_OPERATORS)},
+    **{getattr(operator, name): _operator for name in ("neg", "pos", "invert", "abs")},
+    **{getattr(operator, f"__i{name}__"): _augmented for name in _ARITHMETIC},
+    **{cls: _of_tensor(partial(methods.to_number, cls)) for cls in (float, int, bool, operator.truth, operator.not_)},
+    **dict.fromkeys((list.append, protocol.build_list, protocol.build_dict), _stored),
+    abs: _operator,
+    getattr: _get_attribute,
+    iter: _of_tensor(lambda ctx, tensor: ctx.call(Const(_rows), tensor)),
+    len: _of_tensor(methods.length),
+    operator.getitem: _get_item,
+    operator.setitem: _set_item,
+    protocol.store_cell: _store_cell,
+    setattr: _set_attribute,
+    Tensor: _construct,
+}
+_CALLS = {id(target): handle for target, handle in _HANDLERS.items()}

@@ -1,0 +1,470 @@
+"""What a tensor is in a step. The caller's are `External`. One that the step computes is a `Virtual` of `Parts`.
+
+Writes to the fields of the caller's go straight through, so Python can take over at any time. What has been written or
+read is also remembered, since reading it again would cost a test of its type and lose its sizes.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import field
+from typing import NoReturn, TypeGuard
+
+import numpy as np
+
+from jitfront.autograd import tensor as eager
+from jitfront.autograd.compiled import tracing
+from jitfront.autograd.graph import Leaf, VersionCounter
+from jitfront.autograd.mode import no_grad, state
+from jitfront.autograd.tensor import Parameter, Tensor
+from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
+from jitfront.ir.arrays import underlying
+from jitfront.ir.autodiff.stops import stopped
+from jitfront.ir.builder import TRUE, as_value, known, reference
+from jitfront.ir.graph import Location, Op, Value
+from jitfront.ir.structure import jumps_by_target
+from jitfront.ir.types import I64, OBJECT, ArrayType
+from jitfront.records import NamedTuple, dataclass
+from jitfront.specialise import handlers, materialise, values
+from jitfront.specialise.aborts import GiveUp
+from jitfront.specialise.assumptions import any_changed
+from jitfront.specialise.builders import ObjectBuilder
+from jitfront.specialise.context import Context
+from jitfront.specialise.decisions import insist_on
+from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.examples import template_of
+from jitfront.specialise.guards import EntryGuard, Expects
+from jitfront.specialise.materialise import box, object_for
+from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.sources import Field
+from jitfront.specialise.state import EVERYTHING
+from jitfront.specialise.templates import Phi, widened
+from jitfront.specialise.type_feedback import expect
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Const,
+    External,
+    Object,
+    Scalar,
+    Virtual,
+    made_by,
+    options_of,
+)
+
+CLASSES = (Tensor, Parameter)
+NO_HISTORY = Const(0)
+_TEMPLATE = "the template of its array"  # an attribute of a stand-in
+_FILLED = "gets a gradient"  # with the `id` of a tensor, in `Decisions.fixed`
+
+values.MADE_CLASSES[eager.left_by_step] = Tensor
+materialise.WITH_IDENTITY.append(eager.left_by_step)
+
+
+class Parts(NamedTuple):
+    data: Abstract
+    """An array, or a NumPy scalar for a tensor with no axes."""
+    history: Abstract = NO_HISTORY
+    """An int with a bit for each leaf that it depends on. It is a constant unless that differs between paths."""
+    counter: Abstract = NONE
+    """The `VersionCounter` of the caller's tensor whose memory it shares, if any."""
+
+    def tensor(self) -> Virtual:
+        return Virtual(eager.left_by_step, tuple(self))
+
+
+class Backward(NamedTuple):
+    """A call of `backward`, whose pass is still to be built."""
+
+    loss: Value
+    seed: Value
+    gradients: dict[int, Value]
+    """An `alloc` stands in for that of each leaf, by its number."""
+    retains_graph: bool
+
+
+@dataclass(eq=False, repr=False)
+class Record:
+    """What one attempt has noted. It is never rewound, so it may name operations that are no longer in the graph."""
+
+    buffers: dict[Location | None, int]
+    """The history that the arrays made at a line are going to be filled with. All attempts share it."""
+    marks: dict[Value, int] = field(default_factory=dict)
+    """The array of a leaf as each recorded operation reads it, with the leaf's number."""
+    backwards: list[Backward] = field(default_factory=list)
+    saved: set[Abstract] = field(default_factory=set)
+    """The counters of the tensors that recorded operations read."""
+    versions: dict[Op, Abstract] = field(default_factory=dict)
+    """The operations that count a write, each with its counter."""
+    detached: dict[Value, Value] = field(default_factory=dict)
+    """Copies that stop a gradient, each with the array whose memory Python would share."""
+    certain: dict[Value, int] = field(default_factory=dict)
+    """The bits that a history has on every path."""
+    spilled: int = 0
+    """Those that a tensor has gained in place, which its aliases do not show."""
+    is_open: bool = False
+    """Whether something has been recorded since the last `backward`."""
+    in_jitted_call: bool = False
+    events: Counter[Hashable] = field(default_factory=Counter)
+    """How often each thing has happened that ends what is remembered of a field."""
+    remembered: dict[Value, Abstract] = field(default_factory=dict)
+
+
+def record_of(ctx: Context) -> Record:
+    assert isinstance(ctx.interceptor, Record)
+    return ctx.interceptor
+
+
+def refuse(what: str) -> NoReturn:
+    """Only Python can do this as it should, and it needs the record of the whole call."""
+    raise GiveUp(Reason.TENSOR_STEP(what))
+
+
+def is_computed(value: Abstract) -> TypeGuard[Virtual]:
+    return made_by(value, eager.left_by_step)
+
+
+def is_tensor(value: Abstract) -> bool:
+    return type(value.example) in CLASSES if isinstance(value, External) else is_computed(value)
+
+
+def may_be_tensor(value: Abstract) -> bool:
+    return any(map(is_tensor, options_of(value)))
+
+
+def is_paused(ctx: Context) -> bool:
+    """Whether this is under `no_grad`, inside the function or around its call."""
+    blocks = handlers.open_blocks(ctx, handlers.ManagedBlock)
+    return bool(state.pauses) or any(block.items[3] == Const(no_grad) for block in blocks)
+
+
+# The tensors at the entry
+
+
+def listed(ctx: Context, kind: str) -> list[External]:
+    """Each "tensor" or "leaf" that has been met, in order. The entry's builder keeps them, so a rewind forgets some."""
+    found: list[External] = []
+    while value := ctx.entry.recall((kind, len(found))):
+        found.append(_at_entry(ctx, value))
+    return found
+
+
+def _at_entry(ctx: Context, value: Value) -> External:
+    tensor = record_of(ctx).remembered[value]
+    assert isinstance(tensor, External)
+    return tensor
+
+
+def _number(ctx: Context, kind: str, tensor: External) -> int:
+    if (number := ctx.entry.recall(memo := ("number", kind, tensor.value))) is None:
+        number = ctx.entry.remember(memo, as_value(len(listed(ctx, kind))))
+        ctx.entry.remember((kind, known(number)), tensor.value)
+    return int(known(number))
+
+
+def introduce(ctx: Context, tensor: External) -> External:
+    """One that is reached in several ways, as a parameter that two layers share, has one abstract value."""
+    entry, memo = ctx.entry, ("tensor of", id(tensor.example))
+    if (first := entry.recall(memo) or entry.remember(memo, tensor.value)) != tensor.value:
+        fact = f"is {_at_entry(ctx, first).source}", True
+        entry.guard(entry.identical(first, tensor.value), EntryGuard(Expects.FACT, tensor.source, fact))
+        return _at_entry(ctx, first)
+    record_of(ctx).remembered[first] = tensor
+    _number(ctx, "tensor", tensor)
+    return tensor
+
+
+def guard_distinct(ctx: Context) -> None:
+    """What is remembered of one tensor outlasts writes to the others."""
+    entry, tensors = ctx.entry, listed(ctx, "tensor")
+    if len(tensors) > 1:
+        operands = [*map(reference, (len, set, map, id)), *(x.value for x in tensors)]
+        length, unique, each, address, *objects = (("value", k) for k in range(len(operands)))
+        count = ops.Box(operands, ("call", length, ("call", unique, ("call", each, address, ("tuple", *objects)))))
+        expected = EntryGuard(Expects.FACT, tensors[-1].source, ("and the other tensors are distinct", True))
+        entry.guard(entry.is_same(entry.emit(count, OBJECT).result, len(tensors)), expected)
+
+
+def rely_on(ctx: Context, tensor: External, fact: tuple[str, bool], holds: Callable[[ObjectBuilder], Value]) -> None:
+    """Guard it at the entry, or test it here if Python may have run, or if the entry does not have the tensor."""
+    memo = fact, tensor.value
+    if tensor.source is not None and ctx.entry.recall(memo) is None:
+        ctx.entry.guard(ctx.entry.remember(memo, holds(ctx.entry)), EntryGuard(Expects.FACT, tensor.source, fact))
+    if (tensor.source is None or EVERYTHING in ctx.state.changed) and not ctx.b.recall(key := (memo, _era(ctx))):
+        exit_unless(ctx, holds(ctx.b), Reason.CHANGED)
+        ctx.b.remember(key, TRUE)
+
+
+def _slot(b: ObjectBuilder, holder: Value, name: str) -> Value:
+    """None if the holder has no such attribute."""
+    return b.emit(ops.Read(holder, reference(name), reference(None), "attribute"), OBJECT).result
+
+
+def _has_no_history(b: ObjectBuilder, tensor: Value) -> Value:
+    return b.all(*(b.is_same(_slot(b, x, "_edge"), None) for x in (tensor, _slot(b, tensor, "_base"))))
+
+
+def _is_plain_leaf(b: ObjectBuilder, tensor: Value) -> Value:
+    """Whether it requires grad, and has no hooks."""
+    node = _slot(b, _slot(b, tensor, "_edge"), "node")
+    hooked = b.emit(ops.Box.of_call(reference(bool), _slot(b, node, "_hooks")), OBJECT).result
+    return b.all(b.has_type(node, Leaf), b.is_same(hooked, False))
+
+
+def guard_mode(ctx: Context, tensor: External) -> None:
+    """That of the caller's thread."""
+    pauses = state.pauses
+
+    def holds(b: ObjectBuilder) -> Value:
+        found = b.emit(ops.Box.of_call(*map(reference, (getattr, state, "pauses"))), OBJECT).result
+        return b.is_same(found, pauses)
+
+    tensors = listed(ctx, "tensor")
+    rely_on(ctx, tensors[0] if tensors else tensor, ("is used under no_grad", bool(pauses)), holds)
+
+
+def leaf_number(ctx: Context, tensor: External) -> int | None:
+    """None if it does not require grad."""
+    example = tensor.example
+    if example._edge is None and (example._base is None or example._base._edge is None):
+        rely_on(ctx, tensor, ("needs a gradient", False), lambda b: _has_no_history(b, tensor.value))
+        return None
+    if example._edge is None or not isinstance(example._edge.node, Leaf):
+        refuse("a tensor whose history is older than the call")
+    if example._edge.node._hooks:
+        refuse("a tensor with a hook")
+    if tensor.source is None:
+        refuse("a leaf that only the run can name")
+    rely_on(ctx, tensor, ("is a leaf with no hooks", True), lambda b: _is_plain_leaf(b, tensor.value))
+    return _number(ctx, "leaf", tensor)
+
+
+# Fields
+
+
+def _era(ctx: Context) -> Hashable:
+    """It changes with each loop, and once Python may have run."""
+    return record_of(ctx).events["loop"], EVERYTHING in ctx.state.changed and ctx.revalidations
+
+
+def _subject(ctx: Context, tensor: External, name: str) -> str:
+    """For `State.changed`. A tensor that the entry does not have may be any."""
+    return name if tensor.source is None else f"{name} of tensor {_number(ctx, 'tensor', tensor)}"
+
+
+def _key(ctx: Context, tensor: External, name: str) -> Hashable:
+    events, subject = record_of(ctx).events, _subject(ctx, tensor, name)
+    may_be_any = tensor.source is None and not tensor.value.made_by(ops.Box)
+    return tensor.value, name, _era(ctx), events[name], events[("any", name) if may_be_any else subject]
+
+
+def recalled(ctx: Context, tensor: External, name: str) -> Abstract | None:
+    token = ctx.b.recall(_key(ctx, tensor, name))
+    return record_of(ctx).remembered[token] if token else None
+
+
+def _remember(ctx: Context, tensor: External, name: str, value: Abstract) -> Abstract:
+    record_of(ctx).remembered[ctx.b.remember(_key(ctx, tensor, name), Value(OBJECT))] = value
+    return value
+
+
+def _is_as_at_entry(ctx: Context, tensor: External, name: str) -> bool:
+    return tensor.source is not None and not any_changed(ctx, EVERYTHING, name, _subject(ctx, tensor, name))
+
+
+def read(b: ObjectBuilder, tensor: External, name: str) -> Value:
+    return b.emit(ops.Read(tensor.value, reference(name), reference(None), "attribute", "slots"), OBJECT).result
+
+
+def _write(ctx: Context, holder: Value, name: str, value: Value, kind: ops.Holder = "slots") -> Op:
+    if ctx.transforms:
+        refuse("a write to a tensor inside a derivative")
+    return ctx.b.emit(ops.Write(holder, reference(name), value, "attribute", kind))
+
+
+def store(ctx: Context, tensor: External, name: str, value: Abstract) -> None:
+    _write(ctx, tensor.value, name, box(ctx, value))
+    ctx.side_effect()
+    ctx.note_changes(subject := _subject(ctx, tensor, name))
+    record_of(ctx).events.update([subject, ("any", name)])
+    _remember(ctx, tensor, name, value)
+
+
+def _observed(ctx: Context, tensor: External, name: str, public_name: str) -> Abstract:
+    """A field at the entry."""
+    assert tensor.source is not None
+    if (found := (entry := ctx.entry).recall(memo := (name, tensor.value))) is None:
+        found = entry.remember(memo, read(entry, tensor, name))
+        entry.observed[found] = observe(
+            ctx, found, getattr(tensor.example, name), Field(tensor.source, name, public_name)
+        )
+    return entry.observed[found]
+
+
+def array_of(ctx: Context, tensor: External) -> Array:
+    array = recalled(ctx, tensor, "_array")
+    if array is None and _is_as_at_entry(ctx, tensor, "_array"):
+        array = _observed(ctx, tensor, "_array", "data")
+    elif array is None:
+        found, likely = read(ctx.b, tensor, "_array"), [_likely_array(tensor)]
+        array = _remember(ctx, tensor, "_array", expect(ctx, (ctx.site, "_array"), found, likely, lambda _: True))
+    if not isinstance(array, Array):
+        refuse("a tensor of this dtype, or of several")
+    return array
+
+
+def counter_of(ctx: Context, tensor: External) -> Abstract:
+    if counter := recalled(ctx, tensor, "_counter"):
+        return counter
+    if not _is_as_at_entry(ctx, tensor, "_counter"):
+        return _remember(ctx, tensor, "_counter", Object(read(ctx.b, tensor, "_counter")))
+    memo = "counter of", tensor.value
+    return Object(ctx.entry.recall(memo) or ctx.entry.remember(memo, read(ctx.entry, tensor, "_counter")))
+
+
+def grad_of(ctx: Context, tensor: External) -> Abstract:
+    if gradient := recalled(ctx, tensor, "_grad"):
+        return gradient
+    if (_FILLED, id(tensor.example)) not in ctx.decisions.fixed and _is_as_at_entry(ctx, tensor, "_grad"):
+        return _observed(ctx, tensor, "_grad", "grad")
+    array = array_of(ctx, tensor)
+    likely: list[Abstract] = [NONE, External(Phi(OBJECT), _stand_in(ctx, gradient_type(array), array.shape), None)]
+    return _remember(ctx, tensor, "_grad", expect(ctx, (ctx.site, "_grad"), read(ctx.b, tensor, "_grad"), likely))
+
+
+def set_grad(ctx: Context, tensor: External, value: Abstract) -> None:
+    """One that the step fills is never taken from the entry, as it may be None in the first call only."""
+    if value != NONE and tensor.source is not None:
+        filled = {(_FILLED, id(tensor.example))}
+        if tensor.example._grad is None and ctx.entry.recall(("_grad", tensor.value)):
+            insist_on(ctx.decisions.fixed, filled)
+        ctx.decisions.fixed |= filled if tensor.example._grad is None else set()
+    store(ctx, tensor, "_grad", value)
+
+
+def gradient_type(array: Array) -> ArrayType:
+    return ArrayType(array.element, array.type.order)
+
+
+def count_write(ctx: Context, counter: Abstract) -> None:
+    """As `VersionCounter.note_write`."""
+    if counter == NONE:
+        return
+    if not isinstance(counter, Object):
+        refuse("a write to a tensor that is new on some paths only")
+    b, holder = ctx.b, counter.value
+    found = b.emit(ops.Read(holder, reference("version"), reference(0), "attribute", "instance"), OBJECT).result
+    version = b.emit(ops.Unbox(found, python=True, writeable=True), I64).result
+    record_of(ctx).versions[_write(ctx, holder, "version", b.add(version, 1), "instance")] = counter
+    _write(ctx, holder, "written_at", reference(tuple(ctx.location())), "instance")
+    ctx.side_effect()
+
+
+# New objects
+
+
+def _stand_in(ctx: Context, type: ArrayType, shape: tuple[Value, ...]) -> Tensor:
+    """The example for a tensor that the step makes. It holds the template of its array."""
+    template = widened(Array(Phi(type), shape))
+    if (example := ctx.decisions.stand_ins.get((template,))) is None:
+        example = ctx.decisions.stand_ins[template,] = Tensor(0)
+        vars(example)[_TEMPLATE] = template
+    assert isinstance(example, Tensor)
+    return example
+
+
+def _likely_array(tensor: External) -> Abstract | None:
+    template = getattr(tensor.example, _TEMPLATE, None)
+    return template if isinstance(template, Array) else template_of(tensor.example._array)
+
+
+def new_instance(ctx: Context, cls: type) -> Object:
+    return Object(box(ctx, Virtual(object.__new__, (Const(cls),))))
+
+
+def as_array(ctx: Context, data: Abstract) -> Array:
+    if not isinstance(array := ctx.call(Const(np.asarray), data), Array):
+        refuse("a tensor of this dtype, or of several")
+    return array
+
+
+def made(ctx: Context, tensor: Virtual) -> External:
+    """The object for one with no history, without a call to Python."""
+    if (whole := object_for(ctx, tensor)) and (earlier := record_of(ctx).remembered.get(whole)):
+        assert isinstance(earlier, External)
+        return earlier
+    data, _, counter = tensor.items
+    array = as_array(ctx, data)
+    held = {"_array": array, "_counter": new_instance(ctx, VersionCounter) if counter == NONE else counter}
+    new = External(new_instance(ctx, Tensor).value, _stand_in(ctx, array.type, array.shape), None)
+    for name, value in (held | dict.fromkeys(("_edge", "_base", "_seen", "_grad"), NONE)).items():
+        _write(ctx, new.value, name, box(ctx, value))
+        _remember(ctx, new, name, value)
+    ctx.b.remember(((("needs a gradient", False), new.value), _era(ctx)), TRUE)
+    record_of(ctx).remembered[ctx.b.remember(("object", tensor), new.value)] = new
+    return new
+
+
+# Histories
+
+
+def parts_of(ctx: Context, tensor: Abstract, recording: bool) -> Parts:
+    """As an operation sees it. If that is `recording` it is marked if it is a leaf, and if not it has no history."""
+    if not isinstance(tensor, External):
+        assert is_computed(tensor)
+        data, history, counter = tensor.items
+        if recording or history == NO_HISTORY:
+            return Parts(data, history, counter)
+        if counter != NONE:
+            refuse("a view of a leaf that is made outside no_grad() and used without its history")
+        return Parts(_stopped(ctx, data))
+    array, counter = array_of(ctx, tensor), counter_of(ctx, tensor)
+    if not recording or (number := leaf_number(ctx, tensor)) is None:
+        return Parts(array, NO_HISTORY, counter)
+    record, mark = record_of(ctx), tracing.marked(ctx, array)
+    record.marks[mark.value], record.is_open = number, True
+    return Parts(mark, Const(1 << number), counter)
+
+
+def values_of(ctx: Context, tensor: Abstract) -> Abstract:
+    """Its array with no gradient, only to be read."""
+    if isinstance(tensor, Virtual) and Parts(*tensor.items).history != NO_HISTORY:
+        return _stopped(ctx, tensor.items[0])
+    return parts_of(ctx, tensor, False).data
+
+
+def _stopped(ctx: Context, data: Abstract) -> Abstract:
+    if isinstance(data, Scalar):
+        return Scalar(stopped(ctx.b, data.value), data.python)
+    if isinstance(data, Array):
+        record_of(ctx).detached[copy := stopped(ctx.b, data.value)] = underlying(data.value)
+        return Array(copy, data.shape)
+    if not isinstance(data, Const):
+        refuse("a tensor of this dtype, or of several")
+    return data
+
+
+def certain_bits(ctx: Context, history: Abstract) -> int:
+    if isinstance(history, Const):
+        return int(history.value)
+    return _certain(record_of(ctx).certain, history.value) if isinstance(history, Scalar) else 0
+
+
+def _certain(certain: dict[Value, int], value: Value) -> int:
+    if value not in certain:
+        op, certain[value] = value.op, known(value) or 0
+        if isinstance(op, ops.Elementwise) and op.function == "bitwise_or":
+            certain[value] = _certain(certain, op.left) | _certain(certain, op.right)
+        elif isinstance(op, ops.Block) or (isinstance(op, ops.For) and op.count.low > 0):
+            bits = -1
+            for jump in jumps_by_target(op.body)[op.body]:
+                bits &= _certain(certain, jump.operands[op.results.index(value)])
+            certain[value] = bits
+    return certain[value]
+
+
+def possible_bits(ctx: Context, history: Abstract) -> int:
+    return int(history.value) if isinstance(history, Const) else (1 << len(listed(ctx, "leaf"))) - 1
