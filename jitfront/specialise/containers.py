@@ -13,6 +13,8 @@ from contextlib import suppress
 from types import CellType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.helpers import UNWRAPPERS
@@ -25,6 +27,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import cases, either, only_if
 from jitfront.specialise.externals import ABSENT
+from jitfront.specialise.examples import is_instance
 from jitfront.specialise.growing_lists import close_type
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.hazards import require_not_being_sorted
@@ -188,6 +191,10 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         examples = sequence.example
         if place is None and _holds_unwrapped(examples):
             try_constant(ctx, python_number(index))  # only the entry can unwrap an item
+        if place is None and ctx.policy.standalone and _holds_arrays(examples):  # nor can it read an array later
+            try_constant(ctx, python_number(index))
+            if type(examples[0]) is np.ndarray and (arrays := known_items(ctx, sequence)):
+                return _pick(ctx, sequence, arrays, index)
         if place is not None and place < len(examples):
             return externals.read(ctx, "index", sequence, place)
         # A list of other things gets a variant of its own. A None says nothing, as it may be waiting to be replaced.
@@ -208,6 +215,14 @@ def _holds_unwrapped(example: Any, depth: int = 2) -> bool:
     return type(example) in UNWRAPPERS
 
 
+def _holds_arrays(example: Any, depth: int = 6) -> bool:
+    if type(example) is np.ndarray or type(example) in UNWRAPPERS:
+        return True
+    held = vars(example) if is_instance(example) and hasattr(example, "__dict__") else example
+    items = held.values() if type(held) is dict else held[:2] if isinstance(held, list | tuple) else ()
+    return depth > 0 and any(_holds_arrays(item, depth - 1) for item in items)
+
+
 def _guard_first_item(ctx: Context, sequence: External, source: Source) -> None:
     entry, first = ctx.entry, sequence.example[0]
     if entry.recall(memo := ("first", sequence.value)) is None:
@@ -223,6 +238,9 @@ def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Va
         return Scalar(ctx.b.load(table.value, [index]), True)
     if columns := literals.columns(items):
         return make_tuple([_pick(ctx, make_tuple(column), column, index) for column in columns])
+    held = () if has_python(ctx) else ctx.reachable(items)
+    if any(isinstance(x, VirtualContainer) and x.cls is not list for x in held):  # a choice may make objects of them
+        try_constant(ctx, python_number(index))
     numbers = [as_scalar(x) for x in items]
     alike = len({kind(x) for x in items}) == 1
     if isinstance(sequence, VirtualContainer) and (len(items) > 8 or not alike):

@@ -15,7 +15,7 @@ from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import FALSE, as_value, constant, known, reference
 from jitfront.ir.evaluate import evaluate
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.types import BOOL, I64, OBJECT, ArrayType, ListType, ScalarType, Type
+from jitfront.ir.types import BOOL, I64, OBJECT, PYTHON_TYPES, ArrayType, ListType, ScalarType, Type
 from jitfront.specialise.values import MISSING
 
 Question = ops.Read | ops.HasOwn | ops.HasType | ops.Same | ops.Equals | ops.Length | ops.Matches | ops.Unbox
@@ -104,11 +104,14 @@ def _items(holder: object) -> list[object]:
 
 
 def _ask_input(op: Question, result: ScalarType, input: Value) -> Value | None:
+    is_array = isinstance(input.type, ArrayType)
     if isinstance(op, ops.Unbox):
         return input if input.type is result else constant(0, result)
     if isinstance(op, ops.Matches):
-        is_own_type = op.type == str(input.type) and op.python == isinstance(input.type, ScalarType)
-        return as_value(is_own_type) if is_own_type or isinstance(input.type, ScalarType) else None
+        is_own_type = op.type == str(input.type) and op.python != is_array
+        return as_value(is_own_type) if is_own_type or not is_array else None
+    if isinstance(op, ops.HasType):
+        return as_value(np.ndarray is known(op.cls) if is_array else PYTHON_TYPES.get(known(op.cls)) is input.type)
     is_absent = isinstance(op, ops.Same) and (known(op.second) is None or known(op.second) is MISSING)
     return FALSE if is_absent else None
 
