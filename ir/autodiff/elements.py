@@ -41,7 +41,9 @@ class Element:
         return b.pure(copy, value.type)
 
 
-def element_of(kernel: ops.Map, b: ArrayBuilder, outer: Callable[[Value], Value]) -> Callable[[list[Value]], Element]:
-    """For building a map again. `outer` gives each value from outside it."""
+def element_of(
+    kernel: ops.Kernel, b: ArrayBuilder, outer: Callable[[Value], Value]
+) -> Callable[[list[Value]], Element]:
+    """For building a kernel again. `outer` gives each value from outside it."""
     inside = set(kernel.body.walk())
     return partial(Element(b, {}, lambda _, x: None if x.op in inside else outer(x)).at, kernel.body.arguments)

@@ -212,5 +212,8 @@ _RULES: dict[str, Callable[..., tuple[Linear, ...]]] = {
 }
 
 
+SPECTRAL = _RULES.keys() - {packing.QR}
+
+
 def factorisation_rule(op: ops.Gufunc) -> Callable[..., tuple[Linear, ...]] | None:
     return partial(_RULES[op.ufunc], op) if op.ufunc in _RULES else None

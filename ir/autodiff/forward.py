@@ -11,6 +11,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative
+from jitfront.ir.autodiff.clusters import couple_clusters
 from jitfront.ir.autodiff.companions import Companions, holds_floats
 from jitfront.ir.autodiff.matrices import GufuncDerivative
 from jitfront.ir.autodiff.primal import Primal
@@ -34,6 +35,7 @@ class Linearisation(Companions):
         self, region: Region, inputs: Sequence[Value], outputs: Sequence[Value], seeds: Sequence[Value], is_final: bool
     ):
         share_memory(region, inputs, outputs)
+        couple_clusters(region, inputs, outputs)
         if not is_final:
             cancel_roots(region, Primal(region, inputs, outputs))
         super().__init__(Activity(Primal(region, inputs, outputs), inputs, outputs))

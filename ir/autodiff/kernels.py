@@ -61,8 +61,7 @@ class KernelReverser:
             self._reduction(kernel, lambda _: cotangent)
         else:
             self._region(kernel, lambda e: b.load(cotangent, [e.value(i) for i in kernel.body.arguments]), stale)
-        inner = (op for op in kernel.body.walk() if isinstance(op, ops.Reduce))
-        for op in sorted(inner, key=lambda op: op.result.serial, reverse=True):
+        for op in _users_first(kernel):
             if (table := self.adjoints.pop(op.result)) is not None:
                 self._reduction(op, self._reader(table, self.around[op]))
 
@@ -294,3 +293,8 @@ def _passes_unchanged(value: Value, users: Users, root: Value) -> bool:
             return False
         value = op.result
     return True
+
+
+def _users_first(kernel: ops.Kernel) -> list[ops.Reduce]:
+    """The reductions inside, each before those that it may use."""
+    return [x for op in kernel.body.ops[::-1] if isinstance(op, ops.Reduce) for x in (op, *_users_first(op))]

@@ -10,6 +10,7 @@ from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative
 from jitfront.ir.autodiff.adjoints import Adjoints, adjoint_type
 from jitfront.ir.autodiff.checkpoints import add_checkpoints
+from jitfront.ir.autodiff.clusters import couple_clusters
 from jitfront.ir.autodiff.equal_arms import merge_equal_arms
 from jitfront.ir.autodiff.kernels import KernelReverser
 from jitfront.ir.autodiff.matrices import GufuncDerivative
@@ -44,6 +45,7 @@ class Reversal:
     ):
         merge_equal_arms(forward)
         share_memory(forward, inputs, outputs)
+        couple_clusters(forward, inputs, outputs)
         if not is_final:
             cancel_roots(forward, Primal(forward, inputs, outputs))
         self.primal = Primal(forward, inputs, outputs)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, Body, Link, ViewLayout
-from jitfront.ir.autodiff.linear import LINALG, ONE, ZERO
+from jitfront.ir.autodiff.linear import ONE, ZERO
 from jitfront.ir.autodiff.primal import free_values
 from jitfront.ir.batching.copying import Copier
 from jitfront.ir.batching.divergence import Divergence
@@ -16,6 +16,7 @@ from jitfront.ir.batching.lanes import Lanes
 from jitfront.ir.batching.stacks import Stacks
 from jitfront.ir.builder import placeholder
 from jitfront.ir.graph import Constant, Op, Region, Value
+from jitfront.ir.packing import LINALG
 from jitfront.ir.ranges import affine
 from jitfront.ir.types import BOOL, ArrayType, ScalarType, Type, c_order
 

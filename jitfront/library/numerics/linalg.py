@@ -255,7 +255,7 @@ def pinv(a: Any, rcond: Any = None) -> Any:
     a = np.asarray(a)
     guard(a.size > 0, Reason.EMPTY)  # else it keeps the dtype
     left, values, right = svd(a, False)
-    cutoff = np.asarray(1e-15 if rcond is None else rcond)[..., None] * values[..., :1]
+    cutoff = np.asarray(1e-15 if rcond is None else rcond)[..., None] * values[..., 0, None]
     return right.mT.conj() @ (np.where(values > cutoff, 1 / values, 0)[..., None] * left.mT.conj())
 
 

@@ -13,7 +13,17 @@ from jitfront.ir.types import ArrayType, c_order
 from jitfront.library.arrays.operands import element_type, integers
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.views import normalized_axes
-from jitfront.library.primitives import cast, is_constant, kept_shape, others, picked, product, unsupported
+from jitfront.library.primitives import (
+    cast,
+    is_constant,
+    kept_shape,
+    others,
+    picked,
+    product,
+    statically_known,
+    unsupported,
+    view,
+)
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_if_possible_unless
@@ -34,8 +44,12 @@ def kept_below(place: Any, count: Any) -> Any:
 
 
 def stacked(a: Any, stack: Any, core: int) -> Any:
-    """`a` with all but its last `core` axes broadcast to the sizes `stack`."""
-    return np.broadcast_to(a, stack + a.shape[a.ndim - core :]) if stack else a
+    """`a` with all but its last `core` axes broadcast to the sizes `stack`, which they must fit."""
+    shape = stack + a.shape[a.ndim - core :]
+    extra = len(shape) - a.ndim
+    steps = [1 if statically_known(n == shape[extra + axis]) else int(n != 1) for axis, n in enumerate(a.shape)]
+    links = tuple([(extra + axis, axis, step) for axis, step in enumerate(steps)])
+    return view(a, shape, (0,) * a.ndim, links, True) if stack else a
 
 
 def as_rows(a: Any, axis: Any) -> Any:
