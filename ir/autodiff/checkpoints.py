@@ -1,17 +1,20 @@
 """Bounds the tape of a long loop: the forward pass drops it and keeps checkpoints, from which it is filled again.
 
-A *meter* counts the bytes on the tape. A run of a loop that has put much there opens a *gap*. From then on it drops
-its new rows every few iterations, and now and then copies its state. So the tape holds the iterations before the gap
-and the few after it. When the backward pass reaches the gap, it replays from the last checkpoint, which narrows it.
+A run of a loop that has put much on the tape opens a *gap*. From then on it drops its new rows every few iterations,
+and now and then copies its state. So the tape holds the iterations before the gap and the few after it. When the
+backward pass reaches the gap, it replays from the last checkpoint, which narrows it.
 
-Amounts of memory are in *units*: 4 MB, or twice the loop's state if that is more.
+The size of the tape is that of its rows, plus the *meter*, which counts the bytes of their arrays. Limits are in
+*units*: 4 MB, or twice the loop's state if that is more.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 
 from jitfront import switches
 from jitfront.ir import ops
@@ -24,21 +27,21 @@ from jitfront.ir.autodiff.variables import Counter, drop_last_row, last_row, len
 from jitfront.ir.builder import Operand, as_value
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.structure import statements
-from jitfront.ir.types import I64, ArrayType, ListType, words_in
+from jitfront.ir.types import I64, MAX_SIZE, ArrayType, ListType, words_in
 
 _UNIT = 1 << 22
 _LARGE = 8  # what a run of a loop may tape before it opens a gap
 _CHECKPOINTS = 12  # the most that its checkpoints take
 _TOTAL = 30  # what a replay may fill the tape up to, with all else that is on it
 _LEAST_ROOM = 4  # what it may add in any case, and as much again in checkpoints
+_MANY = 64  # iterations
 _DROPS_PER_UNIT = 4  # so that rows which will be dropped stay in the cache
 
 
 def add_checkpoints(tape: Tape, backward: Region, outputs: Sequence[Value], is_final: bool) -> None:
     """To each loop whose tape may be large, unless it cannot be replayed. The tape must be finished."""
     forward, control, sizes = tape.region, tape.primal.control, _RowSizes(tape)
-    large = [loop for loop in tape.loops if sizes.most(loop) > _LARGE * (switches.checkpoint_unit or _UNIT)]
-    if not large:
+    if not (large := list(filter(sizes.may_be_large, tape.loops))):
         return
     meter = Counter(start := ArrayBuilder(Region()))
     forward.ops[:0] = start.region.ops
@@ -74,11 +77,21 @@ class _RowSizes:
         buffers = self._tape.primal.aliases.buffers
         return _row_bytes(op.rows), [x for x in arrays if isinstance(x.op, ops.NewArray) or buffers(x) & self._made]
 
-    def most(self, op: Op) -> float:
+    def may_be_large(self, loop: ops.AnyLoop) -> bool:
+        """An inner loop of scalars is left to the outer one, if it runs along an array or is one of many."""
+        around = self._tape.primal.control.loops_around(loop)
+        if around and not any(self._row(op)[1] for op in statements(loop.body)):
+            counts = [x.count for x in around if isinstance(x, ops.For)]
+            is_along = isinstance(loop, ops.For) and _is_size(loop.count)
+            if is_along or any(_is_size(count) or count.low >= _MANY for count in counts):
+                return False
+        return self._most(loop) > _LARGE * (switches.checkpoint_unit or _UNIT)
+
+    def _most(self, op: Op) -> float:
         """A bound on what a statement adds to the tape."""
         if op.region is not None:
             times = op.count.high if isinstance(op, ops.For) else math.inf if isinstance(op, ops.Loop) else 1
-            return (each := sum(map(self.most, op.region.ops))) and times and each * times
+            return (each := sum(map(self._most, op.region.ops))) and times and each * times
         total, arrays = self._row(op)
         for array in arrays:
             shape = self._shapes.get(array) or [Value(I64)] * array.array_type.rank
@@ -90,11 +103,15 @@ class _RowSizes:
         for op in old:
             if op.region is not None and not isinstance(op, ops.Kernel):
                 self.add_meter(op.region, meter)
-            size, arrays = self._row(op)
-            if size:
+            if arrays := self._row(op)[1]:
                 b = ArrayBuilder(region, op.location)
-                meter.set(b, b.add(meter.get(b), _bytes(b, arrays, size)))
+                meter.set(b, _bytes(b, arrays, meter.get(b)))
             region.ops.append(op)
+
+
+def _is_size(count: Value) -> bool:
+    """Whether it seems to come from the size of an array, as its range shows."""
+    return count.low < count.high <= MAX_SIZE
 
 
 def _row_bytes(rows: Value) -> int:
@@ -109,6 +126,10 @@ def _bytes(b: ArrayBuilder, arrays: Iterable[Value], more: Operand) -> Value:
     return total
 
 
+def _rarely_if(b: ArrayBuilder, condition: Value) -> AbstractContextManager[object]:
+    return b.each_below(b.cast(condition, I64), independent=False)
+
+
 def _insert_before(region: Region, op: Op, added: Region) -> None:
     holder = next(x for x in (region, *(x.region for x in statements(region))) if x and op in x.ops)
     place = holder.ops.index(op)
@@ -119,7 +140,7 @@ class Checkpoints:
     """Adds them to one loop and its reverse. The passes communicate through three more lists of the tape:
 
     runs         for each run of the loop: the iteration at which its gap ends, or 0, and the most bytes per iteration
-    gaps         for each run with a gap: its first checkpoint, the meter at its start, the unit, the size of a
+    gaps         for each run with a gap: its first checkpoint, the tape's size at its start, the unit, the size of a
                  checkpoint, and the `fixed` values
     checkpoints  the iteration, the lengths of the lists of records, and the `state`
     """
@@ -159,6 +180,10 @@ class Checkpoints:
 
         return [copy(value) if old in self.slice.copied else value for old, value in zip(olds, values)]
 
+    def _in_rows(self, b: ArrayBuilder) -> Value:
+        """The bytes in the loop's lists themselves."""
+        return functools.reduce(b.add, (b.multiply(length(b, rows), _row_bytes(rows)) for rows in self.slice.lists))
+
     def _push(self, b: ArrayBuilder, iteration: Value, cursors: Sequence[Value], state: Sequence[Value]) -> None:
         b.emit(ops.ListAppend(self.checkpoints, [iteration, *cursors, *self._copies(b, self.state, state)]))
 
@@ -168,7 +193,7 @@ class Checkpoints:
         """`b` builds the start of each iteration."""
         slice, meter, checkpoints = self.slice, self.meter, self.checkpoints
         before.emit(ops.ListAppend(self.runs, [as_value(0), as_value(0)]))
-        at_entry = meter.get(before)
+        at_entry = before.add(meter.get(before), self._in_rows(before))
         due = Counter(before, before.add(at_entry, _LARGE * (switches.checkpoint_unit or _UNIT)))
         spacing, skipped, after_drop = (Counter(before) for _ in range(3))  # in bytes
         marks = {rows: Counter(before) for rows in slice.lists}  # their lengths at the start of the gap
@@ -177,9 +202,8 @@ class Checkpoints:
         else:
             begun = Counter(before)
             begun.set(b, b.add(iteration := begun.get(b), 1))
-        with b.block() as done:
-            with b.when(b.at_most(used := meter.get(b), due.get(b))):
-                b.emit(ops.Break([], done))
+        used = b.add(meter.get(b), self._in_rows(b))
+        with _rarely_if(b, b.greater(used, due.get(b))), b.block() as done:
             size = _bytes(b, (x for x in self.state if x in slice.copied), _row_bytes(checkpoints))
             with b.unless(b.greater(gap_end.get(b), 0)):
                 whole = _bytes(b, (x for x in self.fixed if x in slice.copied), size)
@@ -206,7 +230,7 @@ class Checkpoints:
                 self._push(b, iteration, [length(b, rows) for rows in self.recorder.lists], self.state)
                 skipped.set(b, 0)
             held = b.add(level, b.multiply(b.subtract(length(b, checkpoints), first), size))
-            meter.set(b, held)
+            meter.set(b, b.subtract(held, self._in_rows(b)))
             after_drop.set(b, held)
             due.set(b, b.add(held, b.apply("floor_divide", unit, _DROPS_PER_UNIT)))
 
@@ -229,7 +253,7 @@ class Checkpoints:
         last, rate = last_row(before, self.runs)
         drop_last_row(before, self.runs)
         gap_end = Counter(before, last)
-        with b.unless(b.greater(end, gap_end.get(b))):
+        with _rarely_if(b, b.at_most(end, gap_end.get(b))):
             first, level, unit, size, *fixed = last_row(b, self.gaps)
             top = b.subtract(length(b, checkpoints), 1)
             is_needless = b.equal(row_at(b, checkpoints, top)[0], end)

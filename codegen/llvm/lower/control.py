@@ -76,6 +76,11 @@ def _polls(loop: Region) -> bool:
     return any(isinstance(op, ops.Poll) for op in loop.ops)
 
 
+def _is_rare_branch(op: Op) -> bool:
+    """Whether it is a loop that rarely runs, and then once. What it holds does not slow the loop around it."""
+    return isinstance(op, ops.For) and op.independent is False and op.count.high == 1
+
+
 class _Control:
     def __init__(self, context: LoweringContext) -> None:
         self.context = context
@@ -259,7 +264,7 @@ class _Control:
         head, body, after = self.join("for", region.arguments), function.new_block("body"), function.new_block("after")
         head.jump([first, *self.depart(op.initial, carried, region)])
         function.block, context.has_gil = head.label, region in self.hotness.keeps_gil
-        function.branch(function.compare("slt", head.registers[0], count), body, after)
+        function.branch(function.compare("slt", head.registers[0], count), body, after, _is_rare_branch(op))
         function.block = body
         if innermost and not self.is_short(op) and not _polls(region):
             self.strip(region, head, count, cost)
@@ -350,6 +355,8 @@ class _Control:
             elif not isinstance(op, ops.AnyLoop):
                 cost, all_of_it = self.iteration_cost(op.region)
                 total, complete = total + cost, complete and all_of_it
+            elif _is_rare_branch(op):
+                total += 1
             elif isinstance(op, ops.For) and self.is_short(op):
                 total += self.iteration_cost(op.region)[0] * max(op.count.high, 0)
             else:
