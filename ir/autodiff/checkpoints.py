@@ -162,10 +162,7 @@ class Checkpoints:
         self._forward(before, head, gap_end)
         _insert_before(tape.region, loop, before.region)
         loop.body.ops[:0] = head.region.ops
-        before, head = ArrayBuilder(Region(), loop.location), ArrayBuilder(Region(), loop.location)
-        self._backward(before, head, head.subtract(reverse.count, reverse.index))
-        _insert_before(backward, reverse, before.region)
-        reverse.body.ops[:0] = head.region.ops
+        self._backward(backward, reverse)
 
     def _fields(self, integers: int, values: Sequence[Value]) -> list[Value]:
         """A copy is a new value, which nobody else can reach."""
@@ -247,12 +244,37 @@ class Checkpoints:
 
     # The backward pass
 
-    def _backward(self, before: ArrayBuilder, b: ArrayBuilder, end: Value) -> None:
-        """`b` builds the start of each iteration, and `end` is the number of those that are not reversed yet."""
+    def _backward(self, backward: Region, reverse: ops.For) -> None:
+        b = ArrayBuilder(Region(), reverse.location)
+        last, rate = last_row(b, self.runs)
+        drop_last_row(b, self.runs)
+        gap_end, count = Counter(b, last), reverse.count
+        _insert_before(backward, reverse, b.region)
+        b = ArrayBuilder(Region(), reverse.location)
+        if any(isinstance(x.type, ArrayType) for x in reverse.carried):
+            self._refill(b, b.subtract(count, reverse.index), gap_end, rate)
+            reverse.body.ops[:0] = b.region.ops
+            return
+        # A scalar loop runs in strips, since even a rare call in it would keep its sums out of registers.
+        label, index = b.region, reverse.index
+        with b.inside(Region([Value(x.type) for x in (count, *reverse.carried)])) as strips:
+            done, *carried = strips.arguments
+            with b.when(b.at_most(end := b.subtract(count, done), 0)):
+                b.emit(ops.Break(carried, label))
+            self._refill(b, end, gap_end, rate)
+            strip = ops.For(carried, reverse.body, b.maximum(b.subtract(end, gap_end.get(b)), 0))
+            with b.inside(Region()) as head:
+                index.op = b.emit(ops.Bounded(b.add(done, b.index_below(strip.count)), index.low, index.high))
+                index.op.results = [index]
+            strip.body.arguments[:1], strip.body.ops[:0] = head.arguments, head.ops
+            b.emit(strip, *(x.type for x in carried))
+            b.emit(ops.Continue([b.add(done, strip.count), *strip.results], strips))
+        b.emit(ops.Loop([as_value(0), *reverse.initial], strips))
+        reverse.become(ops.Block(label))
+
+    def _refill(self, b: ArrayBuilder, end: Value, gap_end: Counter, rate: Value) -> None:
+        """Replay, if the last of the `end` iterations that are still to be reversed is not on the tape."""
         checkpoints, count = self.checkpoints, len(self.recorder.lists)
-        last, rate = last_row(before, self.runs)
-        drop_last_row(before, self.runs)
-        gap_end = Counter(before, last)
         with _rarely_if(b, b.at_most(end, gap_end.get(b))):
             first, level, unit, size, *fixed = last_row(b, self.gaps)
             top = b.subtract(length(b, checkpoints), 1)

@@ -44,7 +44,7 @@ def _invariant_kernels(analyses: Analyses) -> dict[ops.Kernel, Op]:
                 written = aliases.last_write(aliases.read_by(op), op)
                 writing_loops = sum(control.position[loop] <= written for loop in loops)
                 depth = max(writing_loops, *(depths.get(x, 0) for x in inputs_of(op)))
-            if depth < len(loops) and isinstance(op, ops.Kernel):
+            if isinstance(op, ops.Kernel) and any(map(_may_repeat, loops[depth:])):
                 invariants[op] = loops[depth]
         elif isinstance(op, ops.If) and depths.get(op.condition, 0) < depth and not is_check(op):
             invariant_conditions.append(op.condition)
@@ -55,6 +55,10 @@ def _invariant_kernels(analyses: Analyses) -> dict[ops.Kernel, Op]:
         if any(map(aliases.waiting_loop, steps)):
             invariants = {op: loop for op, loop in invariants.items() if op not in steps}
     return invariants
+
+
+def _may_repeat(loop: ops.AnyLoop) -> bool:
+    return not isinstance(loop, ops.For) or loop.count.high > 1
 
 
 def _worth_keeping(analyses: Analyses, invariants: dict[ops.Kernel, Op]) -> dict[Op, Op]:
