@@ -11,10 +11,10 @@ from types import FunctionType
 import numpy as np
 import pytest
 from gradients.differences import check, sample
-from gradients.routes import MODES, by_backward, compiled, jvp_of_grad
+from gradients.routes import MODES, by_backward, compiled, hessian_times, jvp_of_grad
 from gradients.test_generated import SIZE, Writer
 
-from jitfront import explain, grad, jit, switches, value_and_grad, vjp
+from jitfront import explain, grad, hessian, jacobian, jit, switches, value_and_grad, vjp, vmap
 from jitfront.ir import ops
 from jitfront.ir.autodiff import reverse
 from jitfront.ir.autodiff.replay import Replay
@@ -218,6 +218,32 @@ def test_forward_mode_goes_through_a_replay(compare):
         return u @ u
 
     assert compare(f, lambda f: jvp_of_grad(f, "PSJit")(X, X[::-1].copy()))
+
+
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
+def test_a_second_reverse_pass_has_the_only_checkpoints(compare):
+    assert compare(lambda x: tiny(x, 20), lambda f: hessian_times(f, "PIJit")(X, X))
+
+
+@pytest.mark.parametrize("transform", [hessian, lambda f: vmap(grad(f), (0, None))], ids=["hessian", "vmap"])
+def test_a_batch_is_recomputed(transform, compare):
+    def f(x, n):
+        u = x
+        for _ in range(n):
+            u = u + 0.1 * np.sin(u * x[::-1])
+        return (u * u).sum()
+
+    assert compare(f, lambda f: transform(f)(sample(2, 20), 20))
+
+
+def test_each_strip_of_a_jacobian_replays(compare):
+    def f(x):
+        s = x[0]
+        for i in range(50):
+            s = np.sin(s + x[i % 20])
+        return np.array([s, s * s])
+
+    assert compare(f, lambda f: jacobian(f)(X))
 
 
 def test_python_is_called_once_and_may_write_to_arrays(compare):

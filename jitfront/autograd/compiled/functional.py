@@ -26,6 +26,7 @@ from jitfront.specialise.control import split
 from jitfront.specialise.makers import unwrapped
 from jitfront.specialise.naming import noun
 from jitfront.specialise.registry import overload, rule
+from jitfront.specialise.state import overriding
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -40,6 +41,9 @@ from jitfront.specialise.values import (
     scalar,
     tuple_items,
 )
+
+_TAPED = "taped"
+"""Among `Context.transforms` under `grad`. Checkpoints would save nothing there, since their replays are taped too."""
 
 overload(functional.differentiating)(functional.differentiating)
 
@@ -155,9 +159,10 @@ class TracedCall:
                 self.refuse(Reason.GRADIENT_RESULT("a pair under has_aux", str(noun(result))))
             return result, parts[1], self.scalar_result(parts[0])
 
-        forward, (result, aux, output) = tracing.trace(ctx, self.inputs, run, self.is_outermost)
+        with overriding(ctx, transforms=(*ctx.transforms, _TAPED)):
+            forward, (result, aux, output) = tracing.trace(ctx, self.inputs, run, self.is_outermost)
         seed = constant(1, output.scalar_type)
-        reversal = Reversal(forward, self.inputs, [output], [seed], is_final(ctx))
+        reversal = Reversal(forward, self.inputs, [output], [seed], is_final(ctx), _TAPED not in ctx.transforms)
         tracing.refuse_overlap(ctx, reversal.primal)
         ctx.b.region.ops += forward.ops + reversal.backward.ops
         found = (
