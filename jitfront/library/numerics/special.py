@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
-from jitfront.ir.terms import call, given
-from jitfront.ir.types import F64, ScalarType
+from jitfront.ir.terms import given
+from jitfront.ir.types import F64
 from jitfront.library.arrays.foreign_ufuncs import apply_foreign
-from jitfront.library.numerics.special_formulas import FUSED, IN_OWN_PRECISION, ON_DEMAND, Formula
+from jitfront.library.arrays.operands import elementwise
+from jitfront.library.numerics.special_formulas import FUSED, IN_OWN_PRECISION, ON_DEMAND
 from jitfront.library.primitives import (
     constant,
     differentiated_as,
@@ -29,48 +30,42 @@ from jitfront.specialise import calls
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context, is_final
 from jitfront.specialise.naming import unsupported_call
-from jitfront.specialise.registry import TailCall, intrinsic, rule
+from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.state import overriding
-from jitfront.specialise.values import Abstract, Const
+from jitfront.specialise.values import Abstract, Array, Const, lift
 
 
 @rule(calls.call_special)
-def call_special(ctx: Context, function: Const, /, *arguments: Abstract, **keywords: Abstract) -> Abstract | TailCall:
+def call_special(ctx: Context, function: Const, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
     name = function.value.__name__
-    if isinstance(function.value, np.ufunc):
-        formula = FUSED.get(name) or (None if is_final(ctx) else ON_DEMAND.get(name))
-        return _apply(ctx, function.value, formula, arguments, keywords)
-    if name not in _FUNCTIONS:
-        raise Unsupported(unsupported_call(function.value))
-    return ctx.call(Const(_FUNCTIONS[name]), *arguments, **keywords)
+    if not isinstance(ufunc := function.value, np.ufunc):
+        if name not in _FUNCTIONS:
+            raise Unsupported(unsupported_call(function.value))
+        return ctx.call(Const(_FUNCTIONS[name]), *arguments, **keywords)
+    if (formula := FUSED.get(name) or (None if is_final(ctx) else ON_DEMAND.get(name))) is None:
+        return apply_foreign(ctx, ufunc, arguments, keywords)
 
-
-def _apply(
-    ctx: Context, ufunc: np.ufunc, formula: Formula | None, arguments: Sequence[Abstract], keywords: dict[str, Abstract]
-) -> Abstract:
     def compute(*operands: Value) -> Value:
-        assert formula
         b, own = ctx.b, operands[0].scalar_type
-        type: ScalarType = own if ufunc.__name__ in IN_OWN_PRECISION else F64
+        type = own if name in IN_OWN_PRECISION else F64
         return b.cast(formula(*(given(b.cast(x, type)) for x in operands)).build(b, type), own)
 
-    with overriding(ctx.b, checks=None if formula else ctx.b.checks):  # NumPy's warnings are not SciPy's
-        return apply_foreign(ctx, ufunc, arguments, keywords, compute if formula else None)
+    with overriding(ctx.b, checks=None):  # SciPy gives none of NumPy's warnings
+        return apply_foreign(ctx, ufunc, arguments, keywords, compute)
 
 
 @intrinsic
 def _ufunc(ctx: Context, name: Const, *arguments: Abstract) -> Abstract:
-    return ctx.call(
-        Const(calls.call_special), Const(vars(sys.modules["scipy.special._ufuncs"])[name.value]), *arguments
-    )
+    ufunc = vars(sys.modules["scipy.special._ufuncs"])[name.value]
+    return ctx.call(Const(calls.call_special), Const(ufunc), *arguments)
 
 
 @intrinsic
-def _trigamma(ctx: Context, x: Abstract) -> Abstract:
-    """By a formula where `digamma` has one."""
+def _trigamma(ctx: Context, x: Array) -> Abstract:
+    """In float64, and by a formula where `digamma` has one."""
     if is_final(ctx):
-        return ctx.call(Const(_ufunc), Const("_zeta"), Const(2.0), x)
-    return _apply(ctx, vars(sys.modules["scipy.special"])["psi"], lambda x: call("polygamma1", x), [x], {})
+        return ctx.call(Const(_ufunc), Const("_zeta"), lift(np.float64(2)), x)
+    return elementwise(ctx, [x], [F64, F64], lambda value: ctx.b.apply("polygamma1", value))
 
 
 def _real(x: Any) -> Any:
@@ -140,8 +135,7 @@ def _softplus(x: Any) -> Any:
 def _polygamma(n: Any, x: Any) -> Any:
     order, x = _real(n), _real(x)
     if is_constant(n) and n in (0, 1) and type(n) is int:
-        wide = _ufunc("psi", x) if n == 0 else _trigamma(x.astype(np.float64, copy=False))
-        return np.asarray(wide, np.float64)
+        return np.asarray(_ufunc("psi", x) if n == 0 else _trigamma(x), np.float64)
     usual = (-1.0) ** (order + 1) * _ufunc("gamma", order + 1.0) * _ufunc("_zeta", order + 1, x)
     return np.where(order == 0, _ufunc("psi", x), usual)
 
