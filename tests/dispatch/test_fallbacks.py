@@ -18,7 +18,7 @@ def test_a_call_in_a_loop_leaves_the_loop_and_its_neighbours_native(mode):
     @jit(mode=mode)
     def f(a, steps):
         for _ in range(steps):
-            a = np.sqrt(scipy.special.softmax(a * 2) ** 2 + 1) - a.mean()
+            a = np.sqrt(scipy.special.diric(a * 2, 3) ** 2 + 1) - a.mean()
         return a
 
     a = np.linspace(0, 1, 100)
