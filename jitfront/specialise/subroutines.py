@@ -14,7 +14,7 @@ from jitfront.ir import ops
 from jitfront.ir.graph import Effect, Graph, Region, Value
 from jitfront.ir.types import BOOL
 from jitfront.specialise import binding
-from jitfront.specialise.context import Context, has_python
+from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import Subroutine
 from jitfront.specialise.growing_lists import close_type
 from jitfront.specialise.phis import phi_operands
@@ -46,7 +46,7 @@ def subroutine_for(target: Callable[..., Any]) -> Callable[[Callable[..., Any]],
 
 
 def _call(function: Callable[..., Any], ctx: Context, *arguments: Abstract) -> Abstract:
-    if not has_python(ctx) or refs_held(arguments):
+    if ctx.transforms or refs_held(arguments):
         return ctx.call(Const(function), *arguments)
     for part in parts(given := make_tuple(arguments)):
         if isinstance(part, NativeList):

@@ -1,10 +1,11 @@
 """What `test_models.py` builds, and saves."""
 
+import math
 from collections import namedtuple
 
 import numpy as np
 
-from jitfront import Spec, Symbol, grad, jit, value_and_grad
+from jitfront import Spec, Symbol, grad, hessian, jacobian, jit, jvp, value_and_grad, vmap
 from jitfront.autograd import Parameter, Tensor
 
 __version__ = "1.2rc1"
@@ -94,3 +95,18 @@ def likelihood(covariance, y):
 
 
 by_covariance = grad(likelihood)
+
+
+def simulate(u):
+    for _ in range(len(u) ** 2):
+        u = u + np.sin(u * u[::-1]) / len(u) ** 2
+    return u
+
+
+@jit(input_signature=[VECTOR, MATRIX])
+def derivatives(u, points):
+    curvature = hessian(lambda x: math.lgamma(x[0]) * (x * x).sum())
+    return jacobian(simulate)(u), jvp(simulate, (u,), (points[0],))[1], vmap(curvature)(points)
+
+
+long_gradient = jit(grad(lambda u: simulate(u).sum()), input_signature=[VECTOR])

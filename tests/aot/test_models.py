@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jitfront import CompileError, SignatureError, aot, cli, grad, jit, load_ir, save_ir
-from jitfront.autograd import Parameter, Tensor
+from jitfront import CompileError, SignatureError, aot, cli, grad, jit, load_ir, save_ir, vmap
+from jitfront.autograd import Parameter, Tensor, no_grad
 from jitfront.autograd.trees import leaves, map_leaves
 from jitfront.export.aot import wheels
 
@@ -170,6 +170,22 @@ def test_the_gradient_of_solvers_and_a_sort(shipped):
         assert_close(shipped("by_covariance")(*arguments), models.by_covariance(*arguments))
 
 
+def test_the_other_transforms(shipped):
+    u, points = RANDOM.random(3), RANDOM.random((2, 3)) + 0.5
+    assert_close(shipped("derivatives")(u, points), models.derivatives(u, points))
+    with pytest.raises((TypeError, ValueError), match="shape"):
+        shipped("derivatives")(u, points.T)
+    u = RANDOM.random(200)  # whose tape is large enough for checkpoints
+    assert_close(shipped("long_gradient")(u), models.long_gradient(u))
+
+
+def test_a_batch_of_the_wrong_size(reloaded):
+    product = reloaded(vmap(lambda a, b: a * b), [VECTOR, VECTOR])
+    assert product(np.ones(2), b=np.arange(2.0)).tolist() == [0, 1]
+    with pytest.raises(ValueError, match=r"the sizes \(2, 3\) do not fit \[axes\], at test_models\.py, line"):
+        product(np.ones(2), np.ones(3))
+
+
 def test_from_c(built, tmp_path):
     header = built.header.read_text()
     names = re.findall(r"(\w+)[,)]", re.search(r"models_loss(\([^)]*\));", header)[1])
@@ -274,8 +290,23 @@ def test_callables_that_hold_tensors(reloaded, mode):
     scale.factor.data[:] = 0
     assert_close([function(x) for function in loaded], [np.array([3.0, 4.0])] * 3)
     assert_close(slope(x), np.array([2.0, 3.0]))
-    with pytest.raises(CompileError, match="a test of types"):
-        reloaded(jit(lambda x: x if isinstance(scale.factor, Tensor) else -x, mode), [VECTOR])
+
+
+def test_tensors_keep_their_methods(reloaded, mode):
+    weights = Parameter([2.0, 3.0])
+
+    def predict(x):
+        with no_grad():
+            y = (x if isinstance(x, Tensor) else Tensor(x)).clone() * weights.data
+        return y.detach().numpy(), y.sum().item(), isinstance(weights, Parameter), weights
+
+    assert_close(
+        reloaded(jit(predict, mode), [VECTOR])(np.ones(2)), (np.array([2.0, 3]), 5.0, True, np.array([2.0, 3]))
+    )
+    slope = reloaded(grad(jit(lambda x: ((y := x * weights).detach() * y).sum(), mode)), [VECTOR])
+    assert slope(np.ones(2)).tolist() == [4, 9]
+    with pytest.raises(CompileError, match=r"backward\(\)"):
+        reloaded(jit(lambda x: (x * weights).sum().backward(), mode), [VECTOR])
 
 
 def test_an_argument_may_be_written_and_returned_but_keeps_its_items(reloaded, mode):

@@ -18,7 +18,7 @@ from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled_node import Recorder, needs_gradient
 from jitfront.autograd.mode import no_grad
 from jitfront.autograd.operations import is_among
-from jitfront.autograd.tensor import array_of, zero_grad
+from jitfront.autograd.tensor import Tensor, array_of, zero_grad
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError, GradientError
 from jitfront.ir import ops
@@ -30,7 +30,7 @@ from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import OBJECT
 from jitfront.library.arrays.elementwise import GRADIENT
-from jitfront.specialise import handlers, registry
+from jitfront.specialise import calls, handlers, registry
 from jitfront.specialise.aborts import Diverged, GiveUp, Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
@@ -64,6 +64,13 @@ def pause(ctx: Context) -> Abstract:
     return Virtual(handlers.manager, (lift(()), Const(no_grad)))
 
 
+@registry.rule(Tensor)
+def wrap(ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> registry.TailCall:
+    if ctx.interceptor is None and ctx.policy.standalone:
+        _restart_as_step(ctx)
+    return registry.TailCall(Const(calls.construct), (Const(Tensor), *arguments), keywords)
+
+
 def _restart_as_step(ctx: Context) -> NoReturn:
     from jitfront.autograd.compiled.steps.interception import Step
 
@@ -77,6 +84,8 @@ def observe_tensor(ctx: Context, tensor: External) -> Abstract:
         from jitfront.autograd.compiled.steps.tensors import introduce
 
         return introduce(ctx, tensor)
+    if ctx.policy.standalone:  # where there is no node to record
+        _restart_as_step(ctx)
     if ctx.decisions.run_body is None:
         ctx.decisions.run_body = run_on_tensors
         raise Restart
@@ -85,8 +94,6 @@ def observe_tensor(ctx: Context, tensor: External) -> Abstract:
     array = observe(ctx, entry.attribute_of(found, "_array"), example._array, Field(source, "_array", "data"))
     if not isinstance(array, Array):
         raise GiveUp(unsupported_dtype(example.dtype, f"a tensor of {example.dtype}"))
-    if ctx.policy.standalone:
-        return array
     needed = needs_gradient(example)
     actual = entry.emit(ops.Box.of_call(reference(needs_gradient), found), OBJECT).result
     entry.guard(entry.is_same(actual, needed), EntryGuard(Expects.FACT, source, ("needs a gradient", needed)))
@@ -119,11 +126,6 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
 def _run_as_node(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
     """Specialise the whole function on arrays, and end it with a call of a `Recorder`."""
     ctx.position = Position(activation, 0, 0, {}, activation.cfg.code.co_firstlineno)
-    if ctx.policy.standalone:  # where they are constants, and nothing is recorded
-        try:
-            return run_inlined(ctx, activation, parameters)
-        finally:
-            _refuse_revealing(_guarded(ctx))
     try:
         with ctx.transformed_by(GRADIENT) as forward:
             result = run_inlined(ctx, activation, parameters)
@@ -193,14 +195,10 @@ def _refuse_differences(
     families = [family for value in outputs if (family := primal.family(value)) not in outside]
     if differentiated and _detaches(guarded):
         raise GiveUp(Reason.BESIDE_TENSORS("a conversion to a Python number"))
-    _refuse_revealing(guarded)
-    if len(set(families)) < len(families) or any(isinstance(part, External) for part in ctx.reachable([result])):
-        raise GiveUp(Reason.BESIDE_TENSORS("results that share memory, or are older than the call,"))
-
-
-def _refuse_revealing(guarded: list[Any]) -> None:
     if any(is_among(function, guarded) for function in _REVEALING):
         raise GiveUp(Reason.BESIDE_TENSORS("a test of types, or `copy`,"))
+    if len(set(families)) < len(families) or any(isinstance(part, External) for part in ctx.reachable([result])):
+        raise GiveUp(Reason.BESIDE_TENSORS("results that share memory, or are older than the call,"))
 
 
 def _detaches(guarded: list[Any]) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from jitfront.autograd.compiled import restarting
 from jitfront.autograd.compiled.trees import AbstractTree
+from jitfront.autograd.tensor import left_by_step
 from jitfront.diagnostics.reasons import BY_CODE, Reason
 from jitfront.errors import GradientError
 from jitfront.ir import ops
@@ -37,6 +38,7 @@ from jitfront.specialise.values import (
     Object,
     Scalar,
     as_scalar,
+    made_by,
 )
 
 T = TypeVar("T")
@@ -96,9 +98,17 @@ def call_as_written(ctx: Context, function: Abstract, arguments: Sequence[Abstra
     caller = ctx.position.activation
     resumable, caller.resumable = caller.resumable, True
     try:
-        return calls.call(ctx, function, arguments, keywords, True)
+        result = calls.call(ctx, function, arguments, keywords, True)
     finally:
         caller.resumable = resumable
+    return _without_tensors(ctx, result) if ctx.policy.standalone and ctx.interceptor else result
+
+
+def _without_tensors(ctx: Context, result: Abstract) -> Abstract:
+    """In a saved graph they have no history, and only wrap their values."""
+    tree = AbstractTree(ctx, result)
+    values = [x.items[0] if made_by(x, left_by_step) else x for x in tree.leaves]
+    return result if values == tree.leaves else tree.rebuild(values, -1)
 
 
 def marked(ctx: Context, leaf: Array | Scalar) -> Array | Scalar:

@@ -38,7 +38,7 @@ _OPERATIONS = frozenset(
     """
     cast select complex bounded broadcast stretch alloc map fill reduce view reshape part sized dim stride writeable
     load store gufunc list_new list_length list_get list_set list_append list_reserve list_truncate same box block if
-    loop for call apart stack_is_low break continue yield return give raise wide_word bitcast
+    loop for call apart stack_is_low break continue yield return give raise wide_word bitcast list_extend
     """.split()
 ).union(ops.ELEMENTWISE)
 

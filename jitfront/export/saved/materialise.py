@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.autograd.tensor import Tensor, array_of, left_by_step
 from jitfront.diagnostics.reasons import Reason, Refusal
 from jitfront.errors import CompileError, SignatureError
 from jitfront.export.saved import binding
@@ -155,6 +156,8 @@ class Translator:
             maker, *arguments = tree.items
             if maker.held is str.format:
                 return self._formatted(arguments[0].held, [self._data(x, containers) for x in arguments[1:]])
+            if maker.held is left_by_step:  # a tensor
+                return self._data(arguments[0], containers)
             if maker.held is tuple.__new__:
                 return self._named_tuple(arguments[0].held, self._data(arguments[1], containers))
             if id(maker.held) not in _TEXTS:
@@ -180,6 +183,8 @@ class Translator:
             return ObjectTree("value", constant(held, element))
         if isinstance(held, ObjectTree):  # a leaf of an argument
             return self._data(held, None)
+        if issubclass(cls, Tensor):
+            return self._constant(array_of(held), exact)
         if cls is tuple or is_namedtuple(cls):
             items = ObjectTree("tuple", None, [self._constant(item, exact) for item in held])
             return items if cls is tuple else self._named_tuple(cls, items)

@@ -16,6 +16,7 @@ from jitfront.ir.types import F64, I64, U64
 from jitfront.library.primitives import at, cast, each_index, pick, put, tabulate
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.subroutines import subroutine
 from jitfront.specialise.values import Abstract, Scalar
 
 _SHORT = 16  # up to here, a run is left to insertion
@@ -57,8 +58,7 @@ def order_by(keys: Any, axis: int, first: Any, stop: Any) -> Any:
                 put(pairs, (place, 0), at(key_rows, (k,) + index + (at(pairs, (place, 1)),)))
             is_last = k == len(keys) - 1
             wanted = pick(is_last, np.intp(first), np.intp(0)), pick(is_last, np.intp(stop), np.intp(count))
-            _split(pairs, spare, ends, runs, *wanted)
-            _insert(pairs, np.maximum(wanted[0] - _SHORT, 0), np.minimum(wanted[1] + _SHORT, count))
+            _sort(pairs, spare, ends, runs, *wanted)
         for place in range(count):
             put(rows, index + (place,), at(pairs, (place, 1)))
 
@@ -75,10 +75,11 @@ def _set(pairs: Any, place: Any, pair: Any) -> None:
     put(pairs, (place, 1), pair[1])
 
 
-def _split(pairs: Any, spare: Any, ends: Any, runs: Any, first: Any, stop: Any) -> None:
+@subroutine
+def _sort(pairs: Any, spare: Any, ends: Any, runs: Any, first: Any, stop: Any) -> None:
     """Distribute the pairs into buckets, and those again, until each wanted bucket is short or has equal keys.
 
-    A round divides the spread of a run's keys by 8 or more, so no pair is moved more than 22 times.
+    Insertion does the rest. A round divides the spread of a run's keys by 8 or more, so no pair is moved more than 22 times.
     """
     _set(runs, 0, (0, len(pairs)))
     waiting = np.intp(len(pairs) > _SHORT)
@@ -91,6 +92,7 @@ def _split(pairs: Any, spare: Any, ends: Any, runs: Any, first: Any, stop: Any) 
                 _set(runs, waiting, (start, end))
                 waiting += 1
             start = end
+    _insert(pairs, np.maximum(first - _SHORT, 0), np.minimum(stop + _SHORT, len(pairs)))
 
 
 def _distribute(pairs: Any, spare: Any, ends: Any, start: Any, end: Any) -> Any:

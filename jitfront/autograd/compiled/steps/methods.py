@@ -142,6 +142,8 @@ def construct(ctx: Context, data: Abstract, requires_grad: Abstract = Const(Fals
 
 
 def detach(ctx: Context, tensor: Abstract) -> Virtual:
+    if ctx.policy.standalone and tensors.is_computed(tensor):  # it has no history, but may get a derivative
+        return Parts(tensors.stopped_data(ctx, tensor.items[0])).tensor()
     return tensors.parts_of(ctx, tensor, False).tensor()
 
 
@@ -164,6 +166,8 @@ def _zero(ctx: Context, tensor: Abstract) -> Abstract:
 
 
 def _backward(ctx: Context, tensor: Abstract, gradient: Abstract = NONE, retain_graph: Abstract = NONE) -> Abstract:
+    if ctx.policy.standalone:
+        refuse("backward()")
     b, record, (data, history, _) = ctx.b, record_of(ctx), tensors.parts_of(ctx, tensor, True)
     message = "cannot run backward from a tensor that does not require grad"
     check(ctx, truth_of(ctx, history), RuntimeError, message)

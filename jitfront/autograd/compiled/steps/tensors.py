@@ -136,9 +136,9 @@ def may_be_tensor(value: Abstract) -> bool:
 
 
 def is_paused(ctx: Context) -> bool:
-    """Whether this is under `no_grad`, inside the function or around its call."""
+    """Whether this is under `no_grad`, inside the function or around its call. All of a saved graph is."""
     blocks = handlers.open_blocks(ctx, handlers.ManagedBlock)
-    return bool(state.pauses) or any(block.items[3] == Const(no_grad) for block in blocks)
+    return bool(state.pauses) or ctx.policy.standalone or any(block.items[3] == Const(no_grad) for block in blocks)
 
 
 # The tensors at the entry
@@ -180,7 +180,7 @@ def introduce(ctx: Context, tensor: External) -> External:
 def guard_distinct(ctx: Context) -> None:
     """What is remembered of one tensor outlasts writes to the others."""
     entry, tensors = ctx.entry, listed(ctx, "tensor")
-    if len(tensors) > 1:
+    if len(tensors) > 1 and not ctx.policy.standalone:
         operands = [*map(reference, (len, set, map, id)), *(x.value for x in tensors)]
         length, unique, each, address, *objects = (("value", k) for k in range(len(operands)))
         count = ops.Box(operands, ("call", length, ("call", unique, ("call", each, address, ("tuple", *objects)))))
@@ -223,12 +223,15 @@ def guard_mode(ctx: Context, tensor: External) -> None:
         return b.is_same(found, pauses)
 
     tensors = listed(ctx, "tensor")
-    rely_on(ctx, tensors[0] if tensors else tensor, ("is used under no_grad", bool(pauses)), holds)
+    if not ctx.policy.standalone:
+        rely_on(ctx, tensors[0] if tensors else tensor, ("is used under no_grad", bool(pauses)), holds)
 
 
 def leaf_number(ctx: Context, tensor: External) -> int | None:
     """None if it does not require grad."""
     example = tensor.example
+    if ctx.policy.standalone:  # where it is a constant
+        return None
     if example._edge is None and (example._base is None or example._base._edge is None):
         rely_on(ctx, tensor, ("needs a gradient", False), lambda b: _has_no_history(b, tensor.value))
         return None
@@ -420,7 +423,7 @@ def parts_of(ctx: Context, tensor: Abstract, recording: bool) -> Parts:
             return Parts(data, history, counter)
         if counter != NONE:
             refuse("a view of a leaf that is made outside no_grad() and used without its history")
-        return Parts(_stopped(ctx, data))
+        return Parts(stopped_data(ctx, data))
     array, counter = array_of(ctx, tensor), counter_of(ctx, tensor)
     if not recording or (number := leaf_number(ctx, tensor)) is None:
         return Parts(array, NO_HISTORY, counter)
@@ -432,11 +435,11 @@ def parts_of(ctx: Context, tensor: Abstract, recording: bool) -> Parts:
 def values_of(ctx: Context, tensor: Abstract) -> Abstract:
     """Its array with no gradient, only to be read."""
     if isinstance(tensor, Virtual) and Parts(*tensor.items).history != NO_HISTORY:
-        return _stopped(ctx, tensor.items[0])
+        return stopped_data(ctx, tensor.items[0])
     return parts_of(ctx, tensor, False).data
 
 
-def _stopped(ctx: Context, data: Abstract) -> Abstract:
+def stopped_data(ctx: Context, data: Abstract) -> Abstract:
     if isinstance(data, Scalar):
         return Scalar(stopped(ctx.b, data.value), data.python)
     if isinstance(data, Array):
