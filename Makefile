@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench memory compare outside fuzz fuzz-library test-all
+.PHONY: demo test lint bench memory compare outside fuzz fuzz-library test-all test-arm test-windows
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-package
@@ -40,6 +40,9 @@ fuzz-library: $(VENV)/has-test
 
 test-all:
 	$(PYTHON) tests/all_versions.py
+
+test-arm test-windows: $(BIN)/python
+	$(BIN)/python tests/emulated.py $(@:test-%=%) $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -6,12 +6,10 @@ may never start, or be lost in a fork. Waiting is done by polling, which neither
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
 import _thread
 import atexit
 import collections
 import contextlib
-import os
 import threading
 import time
 import weakref
@@ -21,6 +19,7 @@ from types import BuiltinFunctionType
 from jitfront.codegen import disk_cache
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
+from jitfront.codegen.system import threads
 
 _POLL_INTERVAL = 0.0002  # seconds
 _TURN = 0.0007  # seconds for which `give_way` lets its caller run
@@ -78,7 +77,7 @@ def _work(state: _State) -> None:
     if not state.running.acquire(blocking=False):
         return
     try:
-        _signal.pthread_sigmask(_signal.SIG_BLOCK, range(1, 32))  # they are to interrupt the program's own threads
+        threads.block_signals()  # they are to interrupt the program's own threads
         while state.queue and is_available():
             state.current = job = state.queue.popleft()()
             if job and not job.is_taken and not job.code:
@@ -155,7 +154,7 @@ def wait() -> None:
 def _thread_exists() -> bool:
     if _state.running.locked() or _state.native_id == 0:
         return True
-    return _state.native_id is not None and os.path.exists(f"/proc/self/task/{_state.native_id}")
+    return _state.native_id is not None and threads.is_still_running(_state.native_id)
 
 
 def _stop() -> None:
@@ -183,4 +182,4 @@ def _after_fork_in_child() -> None:
 
 
 # Python warns of a fork while another thread exists.
-os.register_at_fork(before=_stop, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)
+threads.around_forks(_stop, _after_fork_in_parent, _after_fork_in_child)

@@ -6,13 +6,13 @@ import contextlib
 import os
 import re
 import stat
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from jitfront.codegen import system
 from jitfront.codegen.interruptions import reraise_from_handler
+from jitfront.codegen.system import folders, support
+from jitfront.codegen.system.folders import PrivateFolder
 from jitfront.hashing import HASH_BYTES, hash_of
 
 MOST_BYTES = 256 << 20
@@ -27,10 +27,7 @@ _BLOCK = 4096
 def folder() -> Path | None:
     if chosen := os.environ.get("JITFRONT_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    if not os.path.isabs(base):
-        base = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
-    return Path(base, "jitfront") if os.path.isabs(base) else None
+    return folders.cache_home()
 
 
 def name_for(*contents: str) -> str:
@@ -47,49 +44,27 @@ def _if_possible() -> Iterator[None]:
         error.__traceback__ = None  # in Python 3.13 it closes a cycle, which would keep the call's arguments alive
 
 
-def _checksum(name: str, payload: bytes) -> bytes:
-    return hash_of(name.encode() + payload)
+def _checksum(shard: PrivateFolder, name: str, payload: bytes) -> bytes:
+    return hash_of(shard.secret + name.encode() + payload)
 
 
-def _is_private(status: os.stat_result) -> bool:
-    """We run what we read, so nobody else may have been able to write it."""
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
-@contextlib.contextmanager
-def _shard(digit: str, create: bool = False) -> Iterator[int]:
-    """A descriptor of the private folder for names that start with `digit`. Raises OSError if there is none."""
-    root = folder()
-    if root is None or system.UNSUPPORTED:
+def _shard(digit: str, create: bool = False) -> contextlib.AbstractContextManager[PrivateFolder]:
+    """The folder for names that start with `digit`. Raises OSError if there is none."""
+    if (root := folder()) is None or support.UNSUPPORTED:
         raise FileNotFoundError("there is no folder for machine code")
-    path = root / f"code-{os.geteuid()}-{digit}"
-    if create:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.mkdir(mode=0o700, exist_ok=True)
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        if not _is_private(os.fstat(descriptor)):
-            raise PermissionError(f"{path} is not private")
-        yield descriptor
-    finally:
-        os.close(descriptor)
+    return folders.private_folder(root, digit, create)
 
 
 def load(name: str) -> bytes | None:
-    with _if_possible(), _shard(name[0]) as shard:
-
-        def opener(path: str, flags: int) -> int:
-            return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=shard)
-
-        with open(f"{name}.code", "rb", opener=opener) as file:
-            status = os.fstat(file.fileno())
-            if not (stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= MOST_BYTES):
-                return None
-            checksum, payload = file.read(HASH_BYTES), file.read()
-            if checksum == _checksum(name, payload):
-                with _if_possible():
-                    os.utime(file.fileno())  # the least recently used go first
-                return payload
+    with _if_possible(), _shard(name[0]) as shard, open(own := f"{name}.code", "rb", opener=shard.open) as file:
+        status = os.fstat(file.fileno())
+        if not (stat.S_ISREG(status.st_mode) and folders.is_private(status) and status.st_size <= MOST_BYTES):
+            return None
+        checksum, payload = file.read(HASH_BYTES), file.read()
+        if checksum == _checksum(shard, name, payload):
+            with _if_possible():
+                os.utime(shard.path / own, dir_fd=shard.descriptor)  # the least recently used go first
+            return payload
     return None
 
 
@@ -99,11 +74,11 @@ def store(name: str, payload: bytes) -> None:
         return
     with _if_possible(), _shard(name[0], create=True) as shard:
         _trim(shard, room)
-        partial = f"{name}.{os.urandom(8).hex()}.partial"
+        partial, within = f"{name}.{os.urandom(8).hex()}.partial", shard.descriptor
         try:
-            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=shard), "wb") as file:
-                file.write(_checksum(name, payload) + payload)
-            os.replace(partial, f"{name}.code", src_dir_fd=shard, dst_dir_fd=shard)
+            with open(partial, "xb", opener=shard.open) as file:
+                file.write(_checksum(shard, name, payload) + payload)
+            os.replace(shard.path / partial, shard.path / f"{name}.code", src_dir_fd=within, dst_dir_fd=within)
         finally:
             _remove(shard, partial)
 
@@ -128,22 +103,22 @@ def _on_disk(size: int) -> int:
     return (size // _BLOCK + 1) * _BLOCK
 
 
-def _remove(shard: int, file: str) -> None:
+def _remove(shard: PrivateFolder, file: str) -> None:
     with _if_possible():
-        os.unlink(file, dir_fd=shard)
+        os.unlink(shard.path / file, dir_fd=shard.descriptor)
 
 
-def _files(shard: int) -> list[tuple[float, int, str]]:
+def _files(shard: PrivateFolder) -> list[tuple[float, int, str]]:
     """When each was last used, its size and its name."""
     files = []
-    for file in filter(_OUR_FILES.fullmatch, os.listdir(shard)):
+    for file in filter(_OUR_FILES.fullmatch, shard.names()):
         with _if_possible():  # another process may be trimming too
-            status = os.stat(file, dir_fd=shard, follow_symlinks=False)
+            status = os.stat(shard.path / file, dir_fd=shard.descriptor, follow_symlinks=False)
             files.append((status.st_mtime, status.st_size, file))
     return files
 
 
-def _trim(shard: int, room: int) -> None:
+def _trim(shard: PrivateFolder, room: int) -> None:
     for used, size, file in sorted(_files(shard), reverse=True):
         room -= _on_disk(size)
         if room < 0 or (file.endswith(".partial") and used < time.time() - _ABANDONED_AFTER):

@@ -11,17 +11,18 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from jitfront.codegen import startup, system
+from jitfront.codegen import startup
 from jitfront.codegen.interruptions import compilation, may_compile
+from jitfront.codegen.system import support
 from jitfront.records import NamedTuple
 
 if TYPE_CHECKING:
     from jitfront.codegen.executable import Executable
 
-if not system.UNSUPPORTED:
+if not support.UNSUPPORTED:
     from jitfront.codegen import entry_types
 
-if TYPE_CHECKING or system.UNSUPPORTED:
+if TYPE_CHECKING or support.UNSUPPORTED:
 
     class _Counter:
         __slots__ = ()
@@ -66,7 +67,7 @@ class Entry(_Vectorcall):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # Python withholds the vectorcall flag from a class that defines `__call__`. Ours only serves the first call.
-        if cls.__call__ is Entry.__call__ and not system.UNSUPPORTED:
+        if cls.__call__ is Entry.__call__ and not support.UNSUPPORTED:
             entry_types.allow_vectorcall(cls)
 
     def __init__(self, function: FunctionType, variants: Variants, cache: bool = True) -> None:
@@ -118,11 +119,11 @@ def _load_native_entry(cache: bool, meanwhile: Callable[[], None]) -> None:
     global _native_entry, _obstacle
     try:
         startup.require_native_code()
-        with system.needed("loading the run-time"):
+        with support.needed("loading the run-time"):
             from jitfront.codegen import linker
 
             if linker.prepare(_ENTER, cache):
                 meanwhile()
             _native_entry = linker.address_of(_ENTER, cache)
-    except system.NoNativeCode as error:
+    except support.NoNativeCode as error:
         _obstacle = str(error)

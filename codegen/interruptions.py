@@ -7,7 +7,6 @@ and what is under way is read from the stack, not from flags that could stay set
 from __future__ import annotations
 
 import functools
-import os
 import signal
 import sys
 import threading
@@ -17,6 +16,7 @@ from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
 from jitfront.codegen.collector import collecting_rarely, restore_threshold
+from jitfront.codegen.system import threads
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -120,5 +120,4 @@ def _after_fork_in_child() -> None:
     restore_threshold()  # a thread that was compiling has not come along
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
+threads.around_forks(_before_fork, _after_fork, _after_fork_in_child)

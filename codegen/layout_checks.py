@@ -12,7 +12,7 @@ from types import CellType, MemberDescriptorType
 from jitfront.codegen.process import peek, python_api
 from jitfront.codegen.runtime import object_layout as py
 from jitfront.codegen.runtime.layout import LENGTH
-from jitfront.codegen.system import NoNativeCode
+from jitfront.codegen.system.support import NoNativeCode
 
 _DEALLOCATE_SLOT, _TRAVERSE_SLOT, _FINALISE_SLOT, _NEW_SLOT, _COMPARE_SLOT, _BASE_SLOT = 52, 71, 80, 65, 67, 48
 

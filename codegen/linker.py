@@ -20,6 +20,7 @@ from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
 from jitfront.codegen.runtime.symbols import PROVIDED, exports_beside, is_optimised, is_routine, is_stateless
+from jitfront.codegen.system import threads
 from jitfront.ir.target import SHARED_FROM
 from jitfront.ir.types import MAX_SIZE
 from jitfront.records import NamedTuple
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 _OURS = "jf."
 _LOST_WORK = "jf.pool.raise_lost_work"
+
+_SYSTEM = "system.host", "system.routines"
 
 _addresses: dict[str, int] = {}  # of what is loaded for good
 _libraries: dict[tuple[str, ...], Any] = {}  # by their exports
@@ -157,7 +160,7 @@ def _translated(exports: Sequence[str]) -> Module:
 def _versions() -> str:
     """Stands for Python, NumPy and the source from which the run-time is made and all code is compiled."""
     units = sorted(f"runtime.{found.name}" for found in pkgutil.iter_modules(runtime.__path__))
-    modules = (f"{__package__}.{name}" for name in ("llvm.emit", "llvm.backend", "linker", *units))
+    modules = (f"{__package__}.{name}" for name in ("llvm.emit", "llvm.backend", "linker", *_SYSTEM, *units))
     listed = str(units or os.urandom(16))  # if they cannot be listed, no other process may take this one's code
     limits = str((MAX_SIZE, SHARED_FROM))
     return disk_cache.name_for(sys.version, np.__version__, limits, *map(_contents, modules), listed)
@@ -179,4 +182,4 @@ def _prepare_pool_for_forks(library: Any) -> None:
         functools.partial(ctypes.CFUNCTYPE(None, ctypes.c_size_t)(library[f"jf.pool.{name}"]), library[_LOST_WORK])
         for name in ("before_fork", "after_fork_in_parent", "after_fork_in_child")
     )
-    os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
+    threads.around_forks(before, in_parent, in_child)

@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.system import NoNativeCode
-from jitfront.codegen.threads import thread_count
-from jitfront.ir.types import LONGLONG, SCALAR_TYPES
+from jitfront.codegen.system import loading
+from jitfront.codegen.system.support import NoNativeCode
+from jitfront.codegen.system.threads import thread_count
+from jitfront.ir.types import SCALAR_TYPES, TWINS
 
 LOOP = "jf.loop."
 
@@ -127,19 +128,16 @@ def provide(name: str, runtime_address: Callable[[str], int]) -> int:
             namespace = always if getattr(sys.flags, "context_aware_warnings", False) else vars(warnings)
             return words(*(id(forever(x)) for x in (namespace, "filters", ())), 0)
         case "dtypes":
-            dtypes = forever({type.dtype.num: np.dtype(type.dtype.char) for type in (*SCALAR_TYPES, LONGLONG)})
+            dtypes = forever({type.dtype.num: np.dtype(type.dtype.char) for type in (*SCALAR_TYPES, *TWINS.values())})
             return words(*(id(dtypes.get(number)) for number in range(max(dtypes) + 1)))
         case "small_int_zero":
             return id(0)
         case "huge_pages":
-            return words(at.LINUX and _numpy._get_madvise_hugepage())
+            return words(_numpy._get_madvise_hugepage())
         case "thread_count":
             return words(thread_count())
         case "stack_floor_key":
-            key = words(0)
-            if ctypes.CDLL(None).pthread_key_create(ctypes.c_void_p(key), None):
-                raise OSError("no thread-local key is left")
-            return key
+            return words(loading.new_thread_local_key())
         case "memory_handler":
             routines = [runtime_address(f"jf.memory.numpy_{job}") for job in ("malloc", "calloc", "realloc", "free")]
             handler = words(*[0] * 17, *routines)  # 127 bytes of name, a version, a context and the routines

@@ -2,12 +2,13 @@
 
 import functools
 import os
+import sys
 import time
 
 from jitfront.codegen.interruptions import LOCK, reraise_from_handler
-from jitfront.codegen.system import NoNativeCode, needed, require_executable_pages, require_support
+from jitfront.codegen.system.support import NoNativeCode, needed, require_support
 
-_ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_PACKAGES = "jitfront", "jitfront.ir", "jitfront.codegen"  # which an editable install may keep apart
 _IMPORTED_AT = time.time_ns()
 
 
@@ -30,7 +31,9 @@ def require_compiler() -> None:
 def require_native_code() -> None:
     """Raise `NoNativeCode` unless code can also be loaded now."""
     require_compiler()
-    require_executable_pages()
+    from jitfront.codegen.system import loading
+
+    loading.require_executable_pages()
 
 
 def obstacle() -> str:
@@ -47,14 +50,15 @@ def source_stamp() -> str | None:
 
     None if it is not in files, or has been edited since it was imported, so that this process may run a mixture.
     """
-    files, folders = [], [_ROOT]
+    files, folders = [], [os.path.abspath(sys.modules[name].__path__[0]) for name in _PACKAGES]
+    roots = set(folders)
     try:
         while folders:
             with os.scandir(folders.pop()) as entries:
                 for entry in entries:
                     if entry.name.endswith((".py", ".pyc")):
                         files.append(((status := entry.stat()).st_mtime_ns, status.st_size, entry.path))
-                    elif entry.name != "__pycache__" and entry.is_dir():
+                    elif entry.name != "__pycache__" and entry.is_dir() and entry.path not in roots:
                         folders.append(entry.path)
     except OSError as error:
         reraise_from_handler(error)

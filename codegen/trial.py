@@ -19,7 +19,7 @@ import numpy as np
 from jitfront.codegen import background, process
 from jitfront.codegen.background import Job
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.system import NoNativeCode
+from jitfront.codegen.system.support import NoNativeCode
 
 GraphFunction = ctypes.PYFUNCTYPE(*[ctypes.c_ssize_t] * 5)
 decref = process.python_api("Py_DecRef", None, ctypes.c_ssize_t)

@@ -7,12 +7,12 @@ import cmath
 import functools
 import math
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from jitfront.codegen.system.host import HOST
 from jitfront.ir import special_values
 from jitfront.ir.ops import STRICT, ReadKind
 from jitfront.ir.scalar_functions import GAMMA_FAMILY
@@ -110,10 +110,10 @@ def is_small_exponent(exponent: float) -> bool:
 
 
 def is_short_strict_power(exponent: complex) -> bool:
-    """Whether `strict_power` multiplies it out. For floats that needs a bound on the error of `pow`, as Linux has."""
+    """Whether `strict_power` multiplies it out. For floats that needs a bound on the error of `pow`."""
     if isinstance(exponent, complex):
         return exponent in range(-WHOLE_POWERS, WHOLE_POWERS + 1)
-    return sys.platform == "linux" and is_small_exponent(exponent)
+    return HOST.has_accurate_pow and is_small_exponent(exponent)
 
 
 def compute(name: str, operands: Sequence[Any], result: ScalarType) -> Any:

@@ -70,13 +70,19 @@ U8, U16, U32, U64 = (ScalarType(f"u{bits}", f"uint{bits}") for bits in (8, 16, 3
 F32, F64 = ScalarType("f32", "float32"), ScalarType("f64", "float64")
 C64, C128 = ScalarType("c64", "complex64"), ScalarType("c128", "complex128")
 SCALAR_TYPES = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, C64, C128)
-LONGLONG = ScalarType("longlong", "longlong")
-"""An i64 whose scalars are of another class. It is what dividing one duration by another gives."""
+TWINS = {
+    name: next((x for x in (I32, I64) if x.dtype.type is getattr(np, name)), None) or ScalarType(name, name)
+    for name in ("intc", "longlong")
+}
+"""C's `long` is as wide as one of these, which is then a type of its own only in that its scalars have another class.
+
+On Unix that is `longlong`, as from dividing one duration by another. On Windows it is `intc`, as from `frexp`.
+"""
 F16 = LogicalType("f16", np.dtype(np.float16).str)
 
 PYTHON_TYPES: dict[type, ScalarType] = {bool: BOOL, int: I64, float: F64, complex: C128}
 
-_BY_NUMBER = {scalar.dtype.num: scalar for scalar in (*SCALAR_TYPES, LONGLONG)}
+_BY_NUMBER = {scalar.dtype.num: scalar for scalar in (*SCALAR_TYPES, *TWINS.values())}
 _LOGICAL = {F16.description: F16}
 
 

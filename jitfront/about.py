@@ -45,8 +45,8 @@ def _of_native_code() -> dict[str, str]:
         return {"native code": f"none, since {obstacle}; jitted functions run in Python"}
     import llvmlite.binding
 
-    from jitfront.codegen import threads
     from jitfront.codegen.llvm import backend
+    from jitfront.codegen.system import threads
 
     cpu, features = backend.host()
     vectors = [name for name in ("sse2", "avx", "avx2", "fma", "avx512f", "neon") if f"+{name}" in features.split(",")]

@@ -6,8 +6,10 @@ import os
 from pathlib import Path
 from typing import Literal, overload
 
-from jitfront.codegen import startup, system
+from jitfront.codegen import startup
 from jitfront.codegen.interruptions import LOCK
+from jitfront.codegen.system import support
+from jitfront.codegen.system.host import LINUX
 from jitfront.export.aot import BuildError, Built, BuiltWithWheel
 
 __all__ = ["BuildError", "Built", "BuiltWithWheel", "build"]
@@ -36,8 +38,10 @@ def build(file: _Place, directory: _Place, cpu: str | None = None, *, wheel: boo
     """
     try:
         startup.require_compiler()
-    except system.NoNativeCode as obstacle:
+    except support.NoNativeCode as obstacle:
         raise BuildError(f"cannot build {os.fspath(file)}, since {obstacle}") from None
+    if not LINUX:
+        raise BuildError(f"cannot build {os.fspath(file)}, since ahead-of-time builds need Linux; save_ir works here")
     with LOCK:
         from jitfront.export.aot import building
 

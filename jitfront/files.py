@@ -64,7 +64,7 @@ def _write_draft(draft: Path, content: bytes, old: os.stat_result | None) -> Non
     with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
         file.write(content)
         file.flush()
-        if old:
+        if old and hasattr(os, "fchown"):  # on Windows a file takes its rights from its folder
             for owner in ((-1, old.st_gid), (old.st_uid, -1)):
                 with contextlib.suppress(OSError):  # only root may give a file away
                     os.fchown(file.fileno(), *owner)

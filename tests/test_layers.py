@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 
 # Each may import only from those before it. A module belongs to the longest name that it starts with.
 LAYERS = """
-    diagnostics.reasons errors
+    diagnostics.reasons errors codegen.system.host
     ir ir.analysis ir.transforms ir.autodiff ir.batching
     codegen.remarks codegen.schedule codegen
     frontend specialise dispatch library autograd diagnostics export

@@ -9,14 +9,15 @@ import itertools
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from jitfront.codegen import system
 from jitfront.codegen.interruptions import INNER_LOCKS, LOCK
 from jitfront.codegen.llvm import capi
 from jitfront.codegen.llvm.capi import call, create, take_string, text_from
+from jitfront.codegen.system import loading
+from jitfront.codegen.system.host import HOST
 
 Cpu = tuple[str, str]
 """A name and features."""
@@ -49,7 +50,8 @@ def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
 def host() -> Cpu:
     call("InitializeNativeTarget")
     call("InitializeNativeAsmPrinter")
-    features = sorted(text_from("GetHostCPUFeatures").split(","), key=lambda feature: feature[1:])
+    found = f"{text_from('GetHostCPUFeatures')},{HOST.least_features}".split(",")
+    features = sorted(set(found), key=lambda feature: (feature[1:], feature[:1] == "+"))
     return text_from("GetHostCPUName"), ",".join(filter(None, features))
 
 
@@ -61,9 +63,9 @@ def identity() -> str:
 
 def _new_machine(level: int, cpu: Cpu) -> tuple[int, str]:
     """A target machine, and the lines that start a module for it."""
-    triple = text_from("GetProcessTriple")
+    triple, model = HOST.triple or text_from("GetProcessTriple"), HOST.code_model.encode()
     target, names = create("GetTargetFromTriple", triple.encode()), (x.encode() for x in (triple, *cpu))
-    if not (machine := call("CreateTargetMachine", target, *names, level, b"pic", b"small", 0, 0, b"")):
+    if not (machine := call("CreateTargetMachine", target, *names, level, b"pic", model, 0, 0, b"")):
         raise RuntimeError(f"LLVM has no target machine for {cpu[0]}")
     layout = text_from("CopyStringRepOfTargetData", data := call("CreateTargetMachineData", machine))
     call("DisposeTargetData", data)
@@ -161,18 +163,19 @@ def assembly(text: str, effort: Effort) -> str:
 
 @functools.cache
 def _jit() -> int:
-    # The older linker maps code and data apart, and aborts if a large array lies between them.
-    suppresses_errors = uses_jit_link = True
-    return create("CreateLLJITCompiler", _new_machine(0, host())[0], suppresses_errors, uses_jit_link)
+    # With the small code model, the older linker aborts if a large array lies between code and data.
+    suppresses_errors = True
+    return create("CreateLLJITCompiler", _new_machine(0, host())[0], suppresses_errors, HOST.has_jit_link)
 
 
 class Library(dict[str, int]):
     """The address of each export. Its code is unloaded when it is dropped."""
 
 
-def load(objects: Iterable[bytes], imports: Mapping[str, int], exports: Iterable[str]) -> Library:
+def load(objects: Sequence[bytes], imports: Mapping[str, int], exports: Iterable[str]) -> Library:
     """It keeps the GIL, so no other thread links or forks meanwhile."""
-    system.require_executable_pages()
+    loading.require_executable_pages()
+    imports = {**loading.foreign_symbols(objects), **imports}
     parts = [(capi.LOADED_LIBRARY, b"", 0), *((capi.OBJECT_FILE, code, len(code)) for code in objects)]
     elements = (capi.LinkElement * len(parts))(*(capi.LinkElement(*part) for part in parts))
     given, wanted = _symbols(imports), _symbols(dict.fromkeys(exports, 0))

@@ -12,6 +12,7 @@ from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, lane_count, 
 from jitfront.codegen.llvm.emit import LLVMFunction, Number, Pair, Val, register_type
 from jitfront.codegen.llvm.emit import from_parts as from_parts
 from jitfront.codegen.llvm.emit import parts as parts
+from jitfront.codegen.system.host import HOST
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import F16, I64, LogicalType, ScalarType
@@ -175,13 +176,20 @@ def _cast_real(x: Lanes, type: ScalarType) -> Lanes:
 
 
 def _float_to_integer(x: Lanes, type: ScalarType) -> Lanes:
-    """As x86 does it: through the narrowest signed integer that holds the type, whose lowest value means failure."""
+    """As the CPU does it. x86 goes through the narrowest signed integer that holds the type, whose lowest value means
+    failure. Arm gives the nearest of 32 or 64 bits, and 0 for a NaN.
+    """
+    if HOST.float_to_integer == "saturating":
+        wide = x.convert("fptosi", "i64" if type.itemsize == 8 else "i32")
+        name = f"llvm.fpto{'u' if type.kind == 'u' else 's'}i.sat.{wide.suffix}.{x.suffix}"
+        whole = wide.holding(x.site.function.call(wide.val.type, name, x.val))
+        return whole if type.itemsize >= 4 else whole.convert("trunc", register_type(type))
 
     def truncated(number: Lanes, width: int) -> Lanes:
         return (abs(number) < 2.0 ** (width - 1)).where(number.convert("fptosi", f"i{width}"), 1 << width - 1)
 
     if type.highest >= 2**63:
-        high = x >= 2.0**63
+        high = (x >= 2.0**63) & (x < 2.0**64) if HOST.float_to_integer == "msvc" else x >= 2.0**63
         low_bits = truncated(high.where(x - 2.0**63, x), 64)
         return high.where(low_bits ^ 1 << 63, low_bits)
     whole = truncated(x, 32 if type.highest < 2**31 else 64)

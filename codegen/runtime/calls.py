@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import frames, objects
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import c, c_int, call, inline, provided, stack, word
+from jitfront.codegen.runtime.machine import c, c_int, call, inline, stack, word
+from jitfront.codegen.system import routines as system
 
 COUNT_MASK = (1 << 63) - 1
 MOST_STACK = 1 << 26
@@ -13,7 +14,7 @@ ASSUMED_STACK = 1 << 19  # where the system does not say
 
 def enter(entry: int, arguments: int, flagged_count: int, keywords: int) -> int:
     here = stack(1)
-    floor = c.pthread_getspecific(word[provided.stack_floor_key])
+    floor = system.stack_floor()
     if frames.is_below_floor(here, floor):
         c.PyErr_SetString(word[c.PyExc_RecursionError], "maximum recursion depth exceeded")
         return 0
@@ -37,17 +38,14 @@ def enter(entry: int, arguments: int, flagged_count: int, keywords: int) -> int:
 
 
 def find_stack_floor() -> None:
-    if not c.pthread_getspecific(word[provided.stack_floor_key]):
-        c.pthread_setspecific(word[provided.stack_floor_key], _stack_floor(stack(1)))
+    if not system.stack_floor():
+        system.set_stack_floor(_stack_floor(stack(1)))
 
 
 def _stack_floor(here: int) -> int:
     """Calls are refused in the last quarter of the thread's stack, which is left for whatever they would call."""
-    attributes = stack(32)
     bounds = stack(2)
-    if at.LINUX and not c_int.pthread_getattr_np(c.pthread_self(), attributes):
-        c.pthread_attr_getstack(attributes, bounds, bounds + 8)
-        c.pthread_attr_destroy(attributes)
+    if system.find_stack(bounds):
         floor: int = word[bounds] + word[bounds, 1] - min(word[bounds, 1], MOST_STACK) // 4 * 3
         return floor
     return here - ASSUMED_STACK // 4 * 3

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.machine import c, call, word
-from jitfront.codegen.runtime.ufuncs import FE_INVALID
+from jitfront.codegen.system.routines import FE_INVALID
 
 # The words of the loop's data.
 SAMPLER, BOUNDED, MASKED, THREAD_STATE, LOCK_TYPE, LOCK_HELD, BIT_GENERATOR, CAPSULE, LOCK = range(9)

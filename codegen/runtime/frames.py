@@ -12,10 +12,10 @@ from jitfront.codegen.runtime.machine import (
     c_int,
     call,
     inline,
-    provided,
     stack,
     word,
 )
+from jitfront.codegen.system import routines as system
 
 SIGNAL_INTERVAL = 100_000_000  # ns
 TRIAL_INTERVAL = 10_000_000  # ns between two looks at whether the optimised code is ready
@@ -26,10 +26,7 @@ OWN_STACK_WITHIN = 1 << 20  # further below the floor lies another stack, such a
 
 
 def now() -> int:
-    time = stack(2)
-    c.clock_gettime(at.MONOTONIC_CLOCK, time)
-    nanoseconds: int = word[time] * 1_000_000_000 + word[time, 1]
-    return nanoseconds
+    return system.clock()
 
 
 @inline
@@ -66,7 +63,7 @@ def poll(frame: int, budget: int) -> int:
             return 1
         if atomic_load(launcher + at.STOPPED):
             return 0
-        return poll(launcher, budget) if c.pthread_self() == word[launcher + at.THREAD] else 1
+        return poll(launcher, budget) if system.this_thread() == word[launcher + at.THREAD] else 1
     time = now()
     released = word[frame + at.THREAD_STATE]
     deferred = time < word[frame + at.DEFERRED_UNTIL]
@@ -300,4 +297,4 @@ def is_below_floor(here: int, floor: int) -> int:
 
 
 def stack_is_low(frame: int) -> int:
-    return is_below_floor(stack(1), c.pthread_getspecific(word[provided.stack_floor_key]))
+    return is_below_floor(stack(1), system.stack_floor())

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import sys
-import time
 
 from jitfront.ir.types import MAX_RECORD_WORDS
 
-LINUX = sys.platform == "linux"
-MONOTONIC_CLOCK = time.CLOCK_MONOTONIC
 MOST_THREADS = 256
 
 # CPython's objects

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import frames, pool
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import atomic_load, atomic_swap, c, call, word
+from jitfront.codegen.runtime.machine import atomic_load, atomic_swap, call, word
+from jitfront.codegen.system import routines as system
 from jitfront.ir.target import SHARED_FROM
 
 MANY_ITERATIONS = 64
@@ -19,7 +20,7 @@ def run_iterations(frame: int, task: int, environment: int, count: int, each: in
 
     If the work in `each` iteration is a guess, or is enough to be shared by itself, the first iterations are timed.
     """
-    word[frame + at.THREAD] = c.pthread_self()
+    word[frame + at.THREAD] = system.this_thread()
     start = 0
     step = 1
     pieces = LOOP_PIECES

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from jitfront.codegen.runtime import arrays, frames, memory, objects
+from jitfront.codegen.runtime import arrays, frames, objects
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, call, inline, provided, stack, word
+from jitfront.codegen.system import routines as system
 
 FEW_ITEMS = 8
 ROWS_AT_ONCE = 4096  # that a list which is consumed gives back
@@ -228,10 +229,10 @@ def give_back(frame: int, rows: int, count: int) -> None:
     word[rows + at.ROW_COUNT] -= count
     word[rows + at.ROW_ROOM] -= count
     if count >= ROWS_AT_ONCE:
-        memory.give_back(max(start - memory.PAGE + 1, word[rows + at.ROWS_BLOCK]), word[rows + at.ROWS])
+        system.give_back(max(start - system.PAGE + 1, word[rows + at.ROWS_BLOCK]), word[rows + at.ROWS])
         is_due = not word[rows + at.ROW_COUNT] // ROWS_AT_ONCE % _BATCHES_PER_TRIM
-        if is_due and frames.holds_references(rows) and at.LINUX:
-            c.malloc_trim(0)  # the lists that the rows held
+        if is_due and frames.holds_references(rows):
+            system.trim_heap()  # the lists that the rows held
 
 
 def _shared(frame: int, address: int, node: int, words: int) -> int:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import atomic_swap, c, inline, provided, static, word
+from jitfront.codegen.runtime.machine import atomic_swap, c, inline, static, word
+from jitfront.codegen.system import routines as system
 
 MALLOC_ALIGNMENT, ALIGNED_FROM = 16, 1 << 10
 SPARE_FROM, KEPT_FROM = 1 << 10, 1 << 16
@@ -11,7 +12,6 @@ HUGE_PAGES_FROM = 1 << 22
 LAZILY_ZEROED_FROM = 1 << 25
 MOST_KEPT_BLOCKS, MOST_KEPT_BYTES = 16, 1 << 28
 SPARE_CHAINS, MOST_SPARE_BYTES = 61, 1 << 26
-PAGE, MADV_DONTNEED, MADV_HUGEPAGE = 4096, 4, 14
 
 # Freed blocks, oldest first; each holds its capacity in its first word. Nobody waits for the lock: a thread that
 # finds it taken goes to malloc, so a fork at any moment is harmless.
@@ -45,8 +45,8 @@ def allocate(size: int, prefix: int, zeroed: int) -> int:
         block = c.calloc(capacity, 1) if zeroed else c.malloc(capacity)
         if not block:
             return 0
-        if capacity >= HUGE_PAGES_FROM and word[provided.huge_pages]:
-            c.madvise((block + PAGE) & -PAGE, capacity - PAGE, MADV_HUGEPAGE)
+        if capacity >= HUGE_PAGES_FROM:
+            system.ask_for_huge_pages(block, capacity)
     header = (block + prefix + alignment - 1) & -alignment
     word[header + at.COUNT] = 1
     word[header + at.ROOT_OBJECT] = 0
@@ -160,14 +160,6 @@ def free(header: int) -> None:
         word[kept_count] += 1
         word[kept_bytes] += capacity
     atomic_swap(lock, 0)
-
-
-@inline
-def give_back(start: int, end: int) -> None:
-    """Return the whole pages in this memory to the system, since CPython's allocator could not use them otherwise."""
-    first, last = (start + PAGE - 1) & -PAGE, end & -PAGE
-    if first < last and at.LINUX:
-        c.madvise(first, last - first, MADV_DONTNEED)
 
 
 def free_kept() -> None:

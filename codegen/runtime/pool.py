@@ -9,12 +9,12 @@ from jitfront.codegen.runtime.machine import (
     atomic_load,
     atomic_swap,
     c,
-    c_int,
     call,
     provided,
     static,
     word,
 )
+from jitfront.codegen.system import routines as system
 from jitfront.ir.target import SHARED_FROM
 
 WAKES_FROM = 1 << 21  # work that pays for waking the workers
@@ -27,7 +27,7 @@ FORK_PATIENCE = 1_000_000_000  # ns for which a fork inside a job waits for the 
 
 TASK, ENVIRONMENT, CHUNK = range(3)
 job = static(3)
-float_mode = static(8)  # the owner's fenv_t: its rounding, and whether it flushes subnormal numbers to zero
+float_mode = static(system.FLOAT_MODE_WORDS)  # the owner's rounding, and whether it flushes subnormal numbers to zero
 UNCLAIMED, STOP = range(2)  # the indices of a thread's share that nobody has taken
 SHARE = 128  # bytes, so that no two lie in one cache line
 shares = static(at.MOST_THREADS * SHARE // 8)
@@ -43,8 +43,8 @@ threads = static(at.MOST_THREADS)
 thread_count = static(1)
 started = static(1)
 sleepers = static(1)
-mutex = static(16)
-wake = static(16)
+mutex = static(system.LOCK_WORDS)
+wake = static(system.CONDITION_WORDS)
 QUIT = -1  # as the open job
 
 forking = static(1)  # 0, unless the owner forks in the middle of its job
@@ -55,7 +55,7 @@ on_lost_work = static(1)  # the routine that fails the job, in a child whose wor
 
 def run(frame: int, task: int, environment: int, count: int, work: int, pieces: int) -> int:
     """Each thread takes its share in `pieces`; with 0 there are no threads. Returns 0 if a signal handler raised."""
-    word[frame + at.THREAD] = c.pthread_self()
+    word[frame + at.THREAD] = system.this_thread()
     each = max(work // max(count, 1), 1)
     return run_slabs(frame, task, environment, 0, count, each, pieces, 0)
 
@@ -64,7 +64,7 @@ def poll_in_task(frame: int) -> int:
     """Whether a kernel is to go on. Only the thread that launched it runs signal handlers."""
     if not frame:
         return 1
-    if not atomic_load(frame + at.STOPPED) and c.pthread_self() == word[frame + at.THREAD]:
+    if not atomic_load(frame + at.STOPPED) and system.this_thread() == word[frame + at.THREAD]:
         if not frames.poll(frame, at.LONG_OVERDRAFT):
             atomic_swap(frame + at.STOPPED, at.RAISED)  # an iteration's own frame does not say so yet
     return not atomic_load(frame + at.STOPPED)
@@ -85,7 +85,7 @@ def run_slabs(
         if grace:
             word[frame + at.DEFERRED_UNTIL] = max(deferred_until, frames.now() + grace)
         if team > 1 and stop - start > 1 and not atomic_swap(owned, 1):
-            word[owner] = c.pthread_self()
+            word[owner] = system.this_thread()
             _share(frame, task, environment, start, stop, each, pieces)
             word[owner] = 0
             atomic_swap(owned, 0)
@@ -125,7 +125,7 @@ def _share(frame: int, task: int, environment: int, start: int, stop: int, each:
         while atomic_load(joined):
             waited = frames.now() - waiting_since
             if waited > OWNER_SPIN_TIME:
-                c.sched_yield()
+                system.yield_cpu()
             if waited > PATIENCE and not atomic_load(frame + at.STOPPED):
                 frames.poll(frame, at.LONG_OVERDRAFT)  # a worker's iteration may be long, or never end
         if word[on_lost_work]:
@@ -139,9 +139,9 @@ def _share(frame: int, task: int, environment: int, start: int, stop: int, each:
 def _post(number: int, wake_sleepers: int) -> None:
     atomic_swap(open_job, number)
     if wake_sleepers and atomic_load(sleepers):
-        c.pthread_mutex_lock(mutex)
-        c.pthread_cond_broadcast(wake)
-        c.pthread_mutex_unlock(mutex)
+        system.acquire(mutex)
+        system.wake_all(wake)
+        system.release(mutex)
 
 
 def _claim_chunks(thread: int) -> None:
@@ -162,7 +162,7 @@ def _claim_chunks(thread: int) -> None:
 def _pause() -> None:
     atomic_add(paused, 1)
     while atomic_load(forking):
-        c.sched_yield()
+        system.yield_cpu()
     atomic_add(paused, -1)
 
 
@@ -181,24 +181,23 @@ def _work(thread: int) -> None:
             idle_since = frames.now()
         elif frames.now() - idle_since < SPIN_TIME:
             if frames.now() - idle_since > WORKER_SPIN_TIME:
-                c.sched_yield()
+                system.yield_cpu()
         else:
-            c.pthread_mutex_lock(mutex)
+            system.acquire(mutex)
             atomic_add(sleepers, 1)
             number = atomic_load(open_job)
             if number != QUIT and number <= done:
-                c.pthread_cond_wait(wake, mutex)
+                system.wait(wake, mutex)
             atomic_add(sleepers, -1)
-            c.pthread_mutex_unlock(mutex)
+            system.release(mutex)
             idle_since = frames.now()
 
 
 def _start_workers() -> None:
     word[started] = 1
-    c.pthread_mutex_init(mutex, 0)
-    c.pthread_cond_init(wake, 0)
+    system.prepare_lock(mutex, wake)
     for index in range(word[provided.thread_count] - 1):
-        if c_int.pthread_create(threads + 8 * index, 0, _work, index + 1):
+        if not system.start_thread(threads + 8 * index, _work, index + 1):
             break
         word[thread_count] += 1
 
@@ -209,7 +208,7 @@ def stop_workers() -> None:
         return
     _post(QUIT, 1)
     for index in range(word[thread_count]):
-        c.pthread_join(word[threads, index], 0)
+        system.join_thread(word[threads, index])
     _forget_workers()
     atomic_swap(owned, 0)
 
@@ -229,7 +228,7 @@ def before_fork(fail: int) -> None:
     The owner itself forks only from a signal handler. Its child may go on with the job, so the workers pause between
     chunks. If that takes long, the child's job ends in `fail(frame)`; with no such routine, the fork waits.
     """
-    if word[owner] != c.pthread_self():
+    if word[owner] != system.this_thread():
         stop_workers()
         return
     atomic_swap(forking, WAITING)
@@ -239,11 +238,11 @@ def before_fork(fail: int) -> None:
             word[on_lost_work] = fail
             word[forking] = GAVE_UP
             return
-        c.usleep(100)
+        system.nap()
 
 
 def after_fork_in_parent() -> None:
-    if word[owner] == c.pthread_self() and atomic_swap(forking, 0) == GAVE_UP:
+    if word[owner] == system.this_thread() and atomic_swap(forking, 0) == GAVE_UP:
         word[on_lost_work] = 0
 
 
@@ -251,7 +250,7 @@ def after_fork_in_child() -> None:
     """Only the thread that forked has come along. If it owns a job, it takes the chunks that are left."""
     _forget_workers()
     word[forking] = 0
-    if word[owner] != c.pthread_self():
+    if word[owner] != system.this_thread():
         word[on_lost_work] = 0
         word[owner] = 0
         word[owned] = 0

@@ -10,6 +10,7 @@ from jitfront.codegen.runtime import attributes, boxes, frames, materialise, mem
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import object_layout as py
 from jitfront.codegen.runtime.machine import byte, c, c_int, call, inline, optimised, stack, word
+from jitfront.codegen.system import routines as system
 
 FIRST_CHUNK, CHUNK, FEW_BYTES = 3 << 8, 7 << 13, 1 << 12
 DEEPEST = 32  # past this, freeing and filling wait for the outermost record, so a long chain takes no stack
@@ -386,7 +387,7 @@ def _trim(chunk: int) -> None:
         while cell < word[chunk + CELLS_END] and not word[cell + at.RECORD_LAYOUT]:
             cell += word[chunk + CELL_BYTES]
         if cell == word[chunk + CELLS_END]:
-            memory.give_back(chunk + CELLS, cell)
+            system.give_back(chunk + CELLS, cell)
             word[chunk + CELLS_END] = chunk + CELLS
         chunk = word[chunk + NEXT_CHUNK]
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import platform
-
 from jitfront.codegen.runtime import frames
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.machine import c, c_int, call, stack, static, word
+from jitfront.codegen.system.routines import FE_INVALID
 
-FE_INVALID = {"riscv64": 0x10, "ppc64le": 1 << 29, "s390x": 0x80}.get(platform.machine(), 1)
 STATE_WORDS = 20  # of a thread's state, among which every version of Python keeps the pending exception
 SHARED_WORDS = 6  # the first ones, which other threads may change
 ERROR_PLACE = static(1)

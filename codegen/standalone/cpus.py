@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import platform
-
 from jitfront.codegen.llvm import backend
+from jitfront.codegen.system.host import HOST
 from jitfront.records import NamedTuple
 
 _ADDED_FEATURES = (
@@ -37,10 +36,10 @@ def _level(number: int) -> Cpu:
 
 def choose(name: str | None) -> list[Cpu]:
     """The CPUs to compile for, oldest first. With no name, enough for every machine to run well."""
-    if platform.machine() != "x86_64":
+    if HOST.cpu != "x86_64":
         if name not in (None, "generic"):
             raise ValueError(f"unknown CPU {name!r}: this architecture has only 'generic'")
-        return [Cpu("generic", "+neon" if platform.machine() == "aarch64" else "", 1)]
+        return [Cpu("generic", HOST.least_features, 1)]
     levels = [_level(number) for number in (1, 2, 3, 4)]
     if name is None:
         return [levels[0], *levels[2:]]

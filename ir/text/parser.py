@@ -18,10 +18,10 @@ from jitfront.ir.types import (
     F16,
     F64,
     I64,
-    LONGLONG,
     OBJECT,
     RECORD,
     SCALAR_TYPES,
+    TWINS,
     ArrayType,
     ListType,
     RecordType,
@@ -37,7 +37,7 @@ _INTEGER = re.compile(r"-?[0-9]{1,40}")
 _REAL = re.compile(r"-?(?:inf|[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)")
 _NAN = re.compile(r"(-?)nan(?:\.([0-9]{1,16}))?")
 _WORDS = {"None": None, "True": True, "False": False}
-_SCALARS = {scalar.name: scalar for scalar in (*SCALAR_TYPES, LONGLONG, F16)}
+_SCALARS = {scalar.name: scalar for scalar in (*SCALAR_TYPES, F16)} | TWINS
 _END = "the end of the line"
 _MOST_NESTING = 500  # each level makes every name slower to find
 

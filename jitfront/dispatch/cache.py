@@ -16,9 +16,10 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from jitfront import switches
-from jitfront.codegen import startup, system
+from jitfront.codegen import startup
 from jitfront.codegen.entry import Variants
 from jitfront.codegen.interruptions import LOCK, compilation, load_late, may_compile, reraise_from_handler
+from jitfront.codegen.system import support
 from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch import ephemerons, tiering, unavailable
 from jitfront.dispatch.adapters import ADAPTERS
@@ -113,7 +114,7 @@ class Cache:
                     return PLAIN
                 try:
                     variant.general = compilation(variant.compile_general)(bound)
-                except system.NoNativeCode as obstacle:
+                except support.NoNativeCode as obstacle:
                     unavailable.report(bound[0], str(obstacle), self.settings.config)
                     return PLAIN
                 self.install(self.variants)
@@ -148,7 +149,7 @@ class Cache:
         """Let the native entry call the plain function itself."""
         from jitfront.dispatch import compiler
 
-        with suppress(system.NoNativeCode):
+        with suppress(support.NoNativeCode):
             self._last_resort = [compiler.always_plain(parameters, self.settings.config)]
             self.install(self.variants)
 
@@ -173,7 +174,7 @@ class Cache:
             # The user did not ask for a part to be compiled, so it stays in Python without a word.
             self.family_of(bound).give_up(Reason.CONSTRUCT(f"refused with a {type(error).__name__}"))
             return None
-        except system.NoNativeCode as obstacle:
+        except support.NoNativeCode as obstacle:
             unavailable.report(bound[0], str(obstacle), self.settings.config)
             self._faulty = True
             return None

@@ -26,8 +26,8 @@ from jitfront.specialise import external_writes, externals, hazards, in_place, l
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import cases, either, only_if
-from jitfront.specialise.externals import ABSENT
 from jitfront.specialise.examples import is_instance
+from jitfront.specialise.externals import ABSENT
 from jitfront.specialise.growing_lists import close_type
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.hazards import require_not_being_sorted

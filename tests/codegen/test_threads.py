@@ -11,7 +11,7 @@ from native_graphs import ADD, ARRAY, CALL, build, graph_of, output_of, returnin
 
 from jitfront.codegen.engine import compile_graph
 from jitfront.codegen.entry import Entry, Variants
-from jitfront.codegen.threads import cpu_quotas, thread_count
+from jitfront.codegen.system.threads import cpu_quotas, thread_count
 
 ENDLESS = {
     "loop": "loop ^again {\ncontinue ^again\n}",

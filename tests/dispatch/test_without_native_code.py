@@ -8,9 +8,8 @@ from new_process import output_of_script
 FORBID_EXECUTABLE_PAGES = "import ctypes; assert ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) == 0"  # for that process alone
 OBSTACLES = {
     "may not make memory executable": FORBID_EXECUTABLE_PAGES,
-    "the system win32": "sys.platform = 'win32'",
-    "the CPU riscv64": "platform.machine = lambda: 'riscv64'",
-    "without time.CLOCK_MONOTONIC": "del time.CLOCK_MONOTONIC, os.register_at_fork, os.geteuid, os.O_DIRECTORY",
+    "the system wasi": "sys.platform = 'wasi'; del time.CLOCK_MONOTONIC, os.register_at_fork, os.geteuid",
+    "the CPU riscv64": "os.uname = lambda own=os.uname(): os.uname_result([*own[:4], 'riscv64'])",
     "without ctypes": "sys.modules['ctypes'] = None",
     "loading llvmlite failed": "sys.modules['llvmlite'] = None",
     "the memory layout": "from jitfront.codegen.runtime import layout; layout.ARRAY_RANK += 8",

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from jitfront import jit
-from jitfront.codegen import threads
+from jitfront.codegen.system import threads
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,7 +43,7 @@ def factorial(n, one=1):
 
 def observed(function, a):
     import os
-    from jitfront.codegen.threads import thread_count
+    from jitfront.codegen.system.threads import thread_count
     return function(a), os.getpid(), function.cache_info().compiles, thread_count()
 
 def check(found, expected):
@@ -150,7 +150,7 @@ from distributed import LocalCluster
 {early}
 with LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None):
     {late}
-    from jitfront.codegen import threads
+    from jitfront.codegen.system import threads
     print(repr(threads._share_of_cores()), os.environ["OMP_NUM_THREADS"])"""
     settings = {"OMP_NUM_THREADS": own} if own else {}
     assert run("-c", script, **settings).split() == [repr(own), "1"]

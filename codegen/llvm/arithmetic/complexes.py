@@ -7,11 +7,14 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
+from jitfront.codegen import process
 from jitfront.codegen.llvm.arithmetic import exponential, trigonometric
 from jitfront.codegen.llvm.arithmetic.complex_lanes import ComplexLanes, choose, product
 from jitfront.codegen.llvm.arithmetic.float_formats import bias
 from jitfront.codegen.llvm.arithmetic.floats import FLOAT
 from jitfront.codegen.llvm.arithmetic.lanes import PURE, Lanes, per_lane, repeat_while, replaced_if
+from jitfront.codegen.llvm.emit import Val, integer
+from jitfront.codegen.system.host import HOST
 
 _EXACT_POWERS = 100  # NumPy multiplies out whole exponents below this
 
@@ -29,16 +32,37 @@ def by_lane(stem: str, formula: Formula, *operands: ComplexLanes) -> ComplexLane
 
 
 def _libm(name: str, *operands: ComplexLanes) -> ComplexLanes:
-    """Always in double precision, whose complex numbers the 64-bit Unix ABIs pass as two doubles."""
+    """The function that NumPy calls for the ufunc of this name, always in double precision."""
 
     def call(*parts: Lanes) -> list[Lanes]:
         single = parts[0].width == 32
-        arguments = [(x.convert("fpext", "double") if single else x).val for x in parts]
-        both = parts[0].site.function.call("{double, double}", name, *arguments, attributes=PURE)
-        results = [parts[0].instruction(f"extractvalue {both}, {place}", "double") for place in (0, 1)]
+        wide = [x.convert("fpext", "double") if single else x for x in parts]
+        results = (_call_c if HOST.has_c99_complex else _call_ufunc)(name, *wide)
         return [x.convert("fptrunc", "float") if single else x for x in results]
 
     return ComplexLanes(*per_lane(call, *(part for z in operands for part in z.parts)))
+
+
+def _call_c(name: str, first: Lanes, *rest: Lanes) -> list[Lanes]:
+    symbol = "cpow" if name == "power" else "c" + name.replace("arc", "a")
+    both = first.site.function.call("{double, double}", symbol, *(x.val for x in (first, *rest)), attributes=PURE)
+    return [first.instruction(f"extractvalue {both}, {place}") for place in (0, 1)]
+
+
+def _call_ufunc(name: str, *parts: Lanes) -> list[Lanes]:
+    """Run NumPy's loop on one element."""
+    function, count = parts[0].site.function, len(parts) // 2 + 1
+    loop = process.loop_symbol(f"numpy:{name}", "D" * count)
+    function.module.declare(loop, f"@{loop} = external global i8")
+    numbers = function.store_words(function.buffer(16 * count), (x.val for x in parts))
+    places = [function.offset(numbers, 16 * k) for k in range(count)]
+    pointers, size, strides = (
+        function.store_words(function.buffer(8 * len(words)), words)
+        for words in (places, [integer(1)], [integer(16)] * count)
+    )
+    address, data = (function.load("ptr", Val("ptr", f"@{loop}"), offset) for offset in (0, 8))
+    function.do(f"call void {address.text}({pointers}, {size}, {strides}, {data}) nounwind")
+    return [parts[0].holding(function.load("double", places[-1], offset)) for offset in (0, 8)]
 
 
 def _exp(z: ComplexLanes) -> tuple[ComplexLanes, Lanes]:
@@ -72,11 +96,11 @@ INLINE_COMPLEX = {"exp": _exp, "sqrt": _sqrt, "log": _log}
 
 
 def _math(name: str, z: ComplexLanes) -> ComplexLanes:
-    site, symbol = z.real.site, "c" + name.replace("arc", "a")
+    site = z.real.site
     if name not in INLINE_COMPLEX or not site.in_kernel or not site.has_fma:
-        return _libm(symbol, z)
+        return _libm(name, z)
     result, rare = INLINE_COMPLEX[name](z)
-    library = site.helper(f"{symbol}_by_lane", lambda *parts: _libm(symbol, ComplexLanes(*parts)).parts, *z.parts)
+    library = site.helper(f"complex_{name}_by_lane", lambda *parts: _libm(name, ComplexLanes(*parts)).parts, *z.parts)
     return result.unless(rare, lambda: ComplexLanes(*library(*z.parts)))
 
 
@@ -125,7 +149,7 @@ def _whole_power(z: ComplexLanes, exponent: Lanes) -> ComplexLanes:
 def _any_power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
     whole = w.imag.equals(0) & (abs(w.real) < _EXACT_POWERS) & w.real.equals(w.real.intrinsic("trunc"))
     result = _whole_power(z, whole.where(w.real, 0).convert("fptosi", "i32"))
-    merged = ComplexLanes(*replaced_if((~whole).val, result.parts, lambda: _libm("cpow", z, w).parts, rare=False))
+    merged = ComplexLanes(*replaced_if((~whole).val, result.parts, lambda: _libm("power", z, w).parts, rare=False))
     result = choose(z.is_zero(), choose(w.real > 0, z.like(0), z.like(math.nan, math.nan)), merged)
     return choose(w.is_zero(), z.like(1), result)
 

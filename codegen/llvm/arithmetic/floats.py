@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from jitfront.codegen.llvm.arithmetic.lanes import C_NAMES, Lanes
+from jitfront.codegen.system.host import HOST
 from jitfront.ir.scalar_functions import GAMMA_FAMILY
 
 
@@ -36,7 +37,10 @@ def _floor_divide(a: Lanes, b: Lanes) -> Lanes:
 
 
 def _extreme(beats: Callable[[Lanes, Lanes], Lanes], keeps_nan: bool, a: Lanes, b: Lanes) -> Lanes:
-    """Of two zeros it takes the second, as NumPy does on x86."""
+    """Of two zeros NumPy takes the second on x86."""
+    if HOST.orders_zeros:
+        name = "max" if beats is operator.gt else "min"
+        return a.intrinsic(f"{name}imum" if keeps_nan else f"{name}imumnum", b)
     return (a if keeps_nan else b).is_nan().where(a, beats(a, b).where(a, b))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 import shutil
 import subprocess
 import sysconfig
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from jitfront import files
 from jitfront.codegen.standalone import cpus, objects
+from jitfront.codegen.system.host import HOST
 from jitfront.export.aot import BuildError, Built, BuiltWithWheel, glue, interfaces, results, source, stamps
 from jitfront.export.aot.interfaces import Export
 from jitfront.export.aot.routines import without_gufuncs
@@ -19,7 +19,7 @@ from jitfront.export.aot.wheels import Wheel
 from jitfront.ir.transforms import optimise
 
 _OPTIONS = ("-shared", "-fPIC", "-O1", "-std=gnu11", "-fno-strict-aliasing", "-pthread", "-s", "-Wl,-z,noexecstack")
-_BASELINE = ("-march=x86-64",) if platform.machine() == "x86_64" else ()  # whatever this compiler's default is
+_BASELINE = ("-march=x86-64",) if HOST.cpu == "x86_64" else ()  # whatever this compiler's default is
 
 
 def build(file: Path, directory: Path, cpu: str | None, with_wheel: bool) -> Built | BuiltWithWheel:

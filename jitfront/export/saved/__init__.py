@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from jitfront import files
-from jitfront.codegen import startup, system
+from jitfront.codegen import startup
 from jitfront.codegen.interruptions import LOCK
+from jitfront.codegen.system import support
 
 __all__ = ["load_ir", "save_ir"]
 
@@ -32,7 +33,7 @@ def save_ir(fn: Callable[..., Any], path: str | os.PathLike[str], input_signatur
 def load_ir(path: str | os.PathLike[str]) -> Callable[..., Any]:
     """Compile a file that `save_ir` wrote. One that is damaged, too large or too new is a `ValueError`."""
     with _saying(f"cannot load {os.fspath(path)}"), LOCK:
-        system.require_support()
+        support.require_support()
         from jitfront.export.saved import format
 
     with open(os.fspath(path), "rb") as file:
@@ -53,5 +54,5 @@ def load_ir(path: str | os.PathLike[str]) -> Callable[..., Any]:
 def _saying(failure: str) -> Iterator[None]:
     try:
         yield
-    except system.NoNativeCode as obstacle:
+    except support.NoNativeCode as obstacle:
         raise RuntimeError(f"{failure}, since {obstacle}") from None

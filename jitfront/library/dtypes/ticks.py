@@ -138,8 +138,8 @@ def _sum(name: ops.Function, b: Builder, x: Value, y: Value) -> Checked:
 
 
 def _by_float(name: ops.Function, b: Builder, x: Value, factor: Value) -> Checked:
-    """The cast gives NaT for all that is out of range, as NumPy's does on x86."""
-    return b.select(is_nat(b, x), NAT, b.cast(b.apply(name, b.cast(x, F64), factor), I64)), FALSE
+    exact = b.apply(name, b.cast(x, F64), factor)
+    return b.select(b.all(b.invert(is_nat(b, x)), b.apply("isfinite", exact)), b.cast(exact, I64), NAT), FALSE
 
 
 def _product(b: Builder, x: Value, factor: Value) -> Checked:

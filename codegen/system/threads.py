@@ -1,14 +1,16 @@
-"""How many threads this process may use."""
+"""How many threads this process may use, and what else differs about threads and forks."""
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import math
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
-from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime.layout import MOST_THREADS
 
 _SHARE = "OMP_NUM_THREADS"
 
@@ -38,12 +40,12 @@ def _share_of_cores() -> str:
 def thread_count() -> int:
     if setting := os.environ.get("JITFRONT_NUM_THREADS", "").strip():
         if setting.isdecimal() and int(setting) > 0:
-            return min(int(setting), at.MOST_THREADS)
+            return min(int(setting), MOST_THREADS)
         warnings.warn(f"JITFRONT_NUM_THREADS={setting!r} is not a positive integer, and is ignored", stacklevel=1)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if (share := _share_of_cores().partition(",")[0].strip()).isdecimal() and int(share):  # a list is for nested levels
         cpus = min(cpus, int(share))
-    return min(cpus, at.MOST_THREADS, *cpu_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")))
+    return min(cpus, MOST_THREADS, *cpu_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")))
 
 
 def cpu_quotas(membership: Path, mount: Path) -> list[int]:
@@ -67,3 +69,19 @@ def cpu_quotas(membership: Path, mount: Path) -> list[int]:
                 case [quota, period] if quota.isdecimal() and period.isdecimal() and int(period):
                     quotas.append(max(math.ceil(int(quota) / int(period)), 1))
     return quotas
+
+
+def around_forks(before: Callable[[], object], in_parent: Callable[[], object], in_child: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
+
+
+def block_signals() -> None:
+    """In this thread. On Windows a signal interrupts no thread, but gets a new one."""
+    if sys.platform != "win32":
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, range(1, 32))
+
+
+def is_still_running(native_id: int) -> bool:
+    """For a thread that Python is done with. Only Linux tells."""
+    return os.path.exists(f"/proc/self/task/{native_id}")
