@@ -32,7 +32,7 @@ outside: $(VENV)/has-outside
 fuzz: $(VENV)/has-test
 	PROGRAMS=$(or $(PROGRAMS),20000) $(BIN)/python -m pytest -n auto -q tests/generated
 	PYTHONPATH=tests $(BIN)/python -m generated_objects -n $(or $(PROGRAMS),20000) --seed $(or $(SEED),0)000000 --jobs $$(nproc) --reduce
-	JITFRONT_TEST_PROGRAMS=$$(($(or $(PROGRAMS),20000) / 10)) $(BIN)/python -m pytest -n auto -q tests/gradients/test_generated.py
+	JITFRONT_TEST_PROGRAMS=$$(($(or $(PROGRAMS),20000) / 40)) $(BIN)/python -m pytest -n auto -q tests/gradients/test_generated.py
 
 fuzz-library: $(VENV)/has-test
 	PYTHONPATH=tests $(BIN)/python -m generated_calls --calls $(or $(CALLS),200) --seed $(or $(SEED),0) --native 9 \

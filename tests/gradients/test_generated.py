@@ -1,4 +1,4 @@
-"""Random programs with loops, branches, aliases and writes. JITFRONT_TEST_PROGRAMS sets how many."""
+"""Random programs with loops, branches, aliases and writes. JITFRONT_TEST_PROGRAMS sets how many, and SEED which."""
 
 import copy
 import os
@@ -14,7 +14,8 @@ from jitfront import jit
 from jitfront.autograd import grad, jvp, vjp
 
 SIZE = 6
-SEEDS = range(int(os.environ.get("JITFRONT_TEST_PROGRAMS", 8)))
+FIRST = int(os.environ.get("SEED", 0)) * 10**6
+SEEDS = range(FIRST, FIRST + int(os.environ.get("JITFRONT_TEST_PROGRAMS", 8)))
 VECTORS, SCALARS = ("x", "y", "u", "v"), ("s", "t")
 
 
@@ -128,7 +129,7 @@ class RoughWriter(Writer):
             lambda: f"np.{self.pick('maximum', 'minimum', 'fmax')}({inner()}, {inner()})",
             lambda: f"np.where({(a := inner())} > 0.6, np.sqrt({a} - 0.6), {inner()})",
             lambda: f"np.{self.pick('abs', 'sort', 'floor', 'tanh', 'cumprod')}({inner()})",
-            lambda: f"np.sqrt(np.maximum({inner()} - 1, 0))",
+            lambda: f"np.sqrt(np.maximum({inner()} - 1.03, 0))",
             lambda: f"np.{self.pick('abs', 'real', 'imag')}(np.exp(1j * {inner()}) * {inner()})",
             lambda: f"np.sin(m * {self.vector(SIZE, depth - 1)}).{self.pick('max', 'prod', 'mean')}(0)[:{length}]",
             lambda: f"({inner()} / (1 + {inner()} ** 2))",
