@@ -130,7 +130,7 @@ class Mode(ABC):
     def _loop(self, b: ArrayBuilder, body: Sequence[Op], stacks: Stacks) -> list[Value]:
         region = Region([self.index], list(body))
         region.ops.append(ops.Continue([], region))
-        return stack_iterations(b, ops.For([], region, stacks.count), stacks)
+        return stack_iterations(b, ops.For([], region, stacks.count), stacks, self.problem.is_final)
 
 
 def _part(b: ArrayBuilder, stack: Value, offset: Value, shape: Sequence[Value]) -> Value:

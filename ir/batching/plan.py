@@ -24,6 +24,7 @@ _MOST_JAMMED, _MOST_JAMMED_CODE = 5, 2500  # lanes, and operations in all of the
 _FEW_LANES, _MANY_LANES = 8, 128
 _LIVE_ARRAYS = 4  # as large as the largest
 _MOST_BYTES = 1 << 25  # of one array, whatever more lanes would save
+_GAIN_OF_BLAS = 64  # as `_Work` counts, which takes each operation of a kernel for one
 _WHILE_ITERATIONS = 100
 
 
@@ -100,7 +101,7 @@ def choose(divergence: Divergence, count: Value, size: Callable[[Value], float],
     """None if the plain loop is as good."""
     work = _Work(divergence, size)
     varying = work.short + work.long + work.serial + work.shared
-    shares = work.shared * 8 > varying or work.uniform * 8 > varying
+    shares = work.shared * _GAIN_OF_BLAS > varying or work.uniform * 8 > varying
     is_innermost = work.short > work.long + work.shared and not work.needs_rows
     if not must_batch and not shares and (not is_innermost or work.serial > work.short or work.has_tape):
         return None
@@ -108,7 +109,7 @@ def choose(divergence: Divergence, count: Value, size: Callable[[Value], float],
     if known(count) == 1 or (is_innermost and is_small and 0 < (known(count) or 0) <= _MOST_JAMMED):
         return Plan("jammed", known(count))
     width = GENERIC.l2_cache / (work.largest * _LIVE_ARRAYS)
-    least = _MANY_LANES // 2 if work.shared * 8 > varying else _FEW_LANES
+    least = _MANY_LANES // 2 if work.shared * _GAIN_OF_BLAS > varying else _FEW_LANES
     width = min(max(width, least), _MANY_LANES, max(_MOST_BYTES / work.largest, 1))
     return Plan("innermost" if is_innermost else "outermost", _even(count, 1 << int(math.log2(width))))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from jitfront.ir import ops
@@ -12,6 +13,7 @@ from jitfront.ir.batching.divergence import Divergence, aliases_in, has_effects
 from jitfront.ir.batching.factoring import factor
 from jitfront.ir.batching.lanes import Jammed, Lanes
 from jitfront.ir.batching.plan import Plan, choose
+from jitfront.ir.batching.preaccumulation import preaccumulate
 from jitfront.ir.batching.stacks import Stacks
 from jitfront.ir.batching.widening import Widened
 from jitfront.ir.builder import as_value, known
@@ -20,8 +22,11 @@ from jitfront.ir.structure import inputs_of, statements
 from jitfront.ir.transforms.dead_code import remove_dead_code
 
 
-def stack_iterations(b: ArrayBuilder, loop: ops.For, stacks: Stacks) -> list[Value]:
-    """Build the equivalent of a loop that is in no graph yet, and give the stacked results. The loop is used up."""
+def stack_iterations(b: ArrayBuilder, loop: ops.For, stacks: Stacks, is_linear: bool = False) -> list[Value]:
+    """Build the equivalent of a loop that is in no graph yet, and give the stacked results. The loop is used up.
+
+    It `is_linear` if it computes a derivative, which will not be differentiated, for each row of the identity.
+    """
     *body, end = loop.body.ops
     if loop.results or has_effects(aliases_in(body)):
         hoisted, kept = _split(body, loop.body.arguments, _is_harmless)
@@ -34,7 +39,13 @@ def stack_iterations(b: ArrayBuilder, loop: ops.For, stacks: Stacks) -> list[Val
         return stacks.close(b)
     region, size = Region(ops=body), size_estimate()
     _prune(region, stacks)
-    if (divergence := Divergence(region.ops, loop.index)).can_batch():
+    divergence = Divergence(region.ops, loop.index)
+    if is_linear and divergence.can_batch():
+        elements = size(stacks.count) * sum(math.prod(map(size, shape)) for shape in stacks.shapes)
+        preaccumulate(region, divergence, stacks.count, elements, size)
+        _prune(region, stacks)
+        divergence = Divergence(region.ops, loop.index)
+    if divergence.can_batch():
         factor(region, divergence, size)
         _prune(region, stacks)
         divergence = Divergence(region.ops, loop.index)
