@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from jitfront.ir import ops
-from jitfront.ir.analysis.cost import kernel_cost, repeats
+from jitfront.ir.analysis.cost import is_costly, kernel_cost, repeats
 from jitfront.ir.autodiff.primal import free_values
 from jitfront.ir.batching.divergence import Divergence
 from jitfront.ir.batching.widening import is_shared
@@ -50,7 +50,8 @@ class _Work:
         loops = divergence.aliases.control.loops_around(op)
         work = self._of(op) * math.prod(map(self._repeats, loops))
         if op not in divergence.statements and op not in divergence.serial:
-            self.uniform += work * (_WITHOUT_VECTORS if self._is_short(op) else 1)
+            if isinstance(op, (ops.Kernel, ops.Gufunc)) or is_costly(op):  # the rest hides behind what varies
+                self.uniform += work * (_WITHOUT_VECTORS if self._is_short(op) else 1)
             self.has_tape |= isinstance(op, ops.ListAppend) and not divergence.varying.isdisjoint(op.row)
             return
         self.code += sum(1 for _ in op.region.walk()) if op.region else 1

@@ -14,7 +14,7 @@ from jitfront.autograd import mapping
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled.functional import users_line
 from jitfront.autograd.compiled.trees import AbstractTree
-from jitfront.diagnostics.reasons import Diagnostic, Reason
+from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.errors import MappingError
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
@@ -24,14 +24,16 @@ from jitfront.ir.batching.stacks import Stacks, row_of
 from jitfront.ir.batching.strips import stack_iterations
 from jitfront.ir.builder import TRUE, reference
 from jitfront.ir.graph import Op, Region, Value
+from jitfront.ir.structure import statements
 from jitfront.library.arrays.operands import fixed_items, type_of
 from jitfront.library.primitives import cast
 from jitfront.specialise import tables
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.context import BATCH, Context, has_python
+from jitfront.specialise.context import BATCH, Context, Mark, has_python
 from jitfront.specialise.control import each_option, jump, loop_tries, split, unless
 from jitfront.specialise.raising import fail
 from jitfront.specialise.registry import overload, rule
+from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -131,38 +133,36 @@ class _MappedCall:
             return Scalar(self.ctx.b.load(leaf.value, [index]), False)
         return self.ctx.array(row_of(self.ctx.b, leaf.value, axis, index))
 
-    def _call(self, fn: Abstract, index: Value, is_redone: bool) -> Abstract:
-        """If the whole loop `is_redone` in Python after a side exit, that must not resume inside the call."""
-        ctx, items = self.ctx, dict(self.given)
+    def _call(self, fn: Abstract, index: Value) -> Abstract:
+        items = dict(self.given)
         for number, (key, tree) in enumerate(self.trees.items()):
             items[key] = tree.rebuild(map(partial(self._item, index=index), tree.leaves, self.axes[key]), number)
         arguments = [x for key, x in items.items() if isinstance(key, int)]
-        keywords = {key: x for key, x in items.items() if isinstance(key, str)}
-        if is_redone:
-            return ctx.call(fn, *arguments, **keywords)
-        return tracing.call_as_written(ctx, fn, arguments, keywords)
+        return tracing.call_as_written(self.ctx, fn, arguments, {k: x for k, x in items.items() if isinstance(k, str)})
 
     def run(self, fn: Abstract, out_axes: Any) -> Abstract:
-        ctx, count = self.ctx, self._count()
-        edges, is_redone, unmapped = len(ctx.edges), has_python(ctx), self._unmapped()
+        ctx, count, unmapped = self.ctx, self._count(), self._unmapped()
+        start = ctx.mark()
         with ctx.transformed_by(BATCH) as region:
+            ctx.side_effect()
             for label in loop_tries(ctx, ctx.site, count):
-                snapshot, tree = ctx.state.snapshot, None
+                tree = None
                 with suppress(Diverged):
-                    result = AbstractTree(ctx, self._call(fn, label.region.arguments[0], is_redone))
+                    result = AbstractTree(ctx, self._call(fn, label.region.arguments[0]))
                     tree, leaves = result, [_stackable(ctx, leaf) for leaf in result.leaves]
-                    if is_redone and not has_effects(aliases_in(label.region.ops)):
-                        ctx.state = ctx.state._replace(snapshot=snapshot)  # a gradient inside has ended it
+                    ctx.side_effect()
                     jump(ctx, label)
-        if len(ctx.edges) > edges:
+        if len(ctx.edges) > start.edges:
             raise Unsupported(Reason.UNDER_HANDLER("vmap"))
+        _refuse_writes(label.region, unmapped, [array.value for array, _ in self.mapped])
+        if has_python(ctx):
+            _exit_to_plain_loop(ctx, region, start)
         if tree is None:  # it can only fail
             ctx.b.region.ops += region.ops
             ctx.b.emit(raising(ctx, Reason.EMPTY_BATCH()))
             raise Diverged
         place, loop = next((k, op) for k, op in enumerate(region.ops) if op.region is label.region)
         assert isinstance(loop, ops.For)
-        _refuse_writes(loop.body, unmapped, [array.value for array, _ in self.mapped])
         shapes = [leaf.shape if isinstance(leaf, Array) else () for leaf in leaves]
         stacks = Stacks(count, [leaf.value for leaf in leaves], shapes, partial(raising, ctx))
         ctx.b.region.ops += region.ops[:place]
@@ -182,6 +182,20 @@ class _MappedCall:
         return [leaf.value for leaf in found if isinstance(leaf, Array)]
 
 
+def _exit_to_plain_loop(ctx: Context, region: Region, start: Mark) -> None:
+    """Python cannot resume in the middle of the loop, so each side exit has it do all of the loop again."""
+    if len(ctx.fallbacks) > start.fallbacks:
+        raise Unsupported(ctx.fallbacks[start.fallbacks].why)
+    end, is_pure = ctx.state, not has_effects(aliases_in(region.ops))
+    ctx.state = start.state if is_pure else end
+    for holder in (op.region for op in statements(region) if op.region):
+        if isinstance(last := holder.ops[-1], ops.Exit):
+            holder.ops.pop()
+            with ctx.b.inside(holder), suppress(Diverged):
+                side_exit(ctx, BY_CODE[str(last.reason)])
+    ctx.state = end._replace(snapshot=ctx.state.snapshot)
+
+
 def _refuse_writes(body: Region, unmapped: Sequence[Value], mapped: Sequence[Value]) -> None:
     """Where only the run can tell, that is left to the plain loop."""
     if not unmapped:
@@ -190,7 +204,7 @@ def _refuse_writes(body: Region, unmapped: Sequence[Value], mapped: Sequence[Val
     buffers = primal.aliases.buffers
     forbidden = buffers(*map(primal.variable, unmapped)) & ~buffers(*map(primal.variable, mapped))
     for op, target in primal.writes:
-        if buffers(target) & forbidden and not primal.meets_python:
+        if buffers(target) & forbidden:
             if buffers(target) & ~forbidden:
                 raise Unsupported(Reason.CONSTRUCT("what may be a write to an argument that is not mapped"))
             raise mapping.error(Reason.UNMAPPED_WRITE(), op.location)
