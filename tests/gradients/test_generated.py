@@ -182,7 +182,7 @@ def test_generated_program(seed, tmp_path):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_two_modes_agree(seed, tmp_path):
     """A tangent is the gradient times the direction. Every fourth program is a derivative itself, in either mode."""
-    namespace = written(RoughWriter(seed, 1 if seed % 4 == 3 else 2), tmp_path)
+    namespace = written(RoughWriter(seed, depth=2 - seed % 2), tmp_path)  # the costly kinds are odd
     program, picks, inner = namespace["f"], np.array([4, 1, 4]), seed % 8
 
     def copies(point):
