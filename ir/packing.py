@@ -18,6 +18,7 @@ BLOCKS = {
     LINALG + "slogdet": ("", ""),
     LINALG + "eigh_lo": ("p", "pp", "pp", ""),
     LINALG + "eigh_up": ("p", "pp", "pp", ""),
+    LINALG + "eig": ("p", "pp"),
     LINALG + "svd_s": ("mp", "p", "pn", "pp", ""),
     LINALG + "svd_f": ("mm", "p", "nn", "pp", ""),
     QR: ("mp", "mn", "p"),

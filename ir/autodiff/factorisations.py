@@ -1,4 +1,4 @@
-"""The derivatives of `eigh`, `svd` and `qr`, and the points where they have none.
+"""The derivatives of `eigh`, `svd`, `qr` and `eig`, and the points where they have none.
 
 Eigenvalues or singular values that agree up to rounding form a *cluster*. Its members have no derivatives of their own,
 so they give NaN, unless the operation is `symmetric`: then `clusters.py` has shown that its users treat all bases of a
@@ -20,7 +20,7 @@ from jitfront.ir.autodiff.rules import FinalBuilder
 from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Value
-from jitfront.ir.types import F64
+from jitfront.ir.types import C128, F64
 
 _CORNER = (ZERO, ZERO)
 _TRACE = 1e-30  # of a tangent, which is lost in any sum but is not zero
@@ -59,24 +59,25 @@ class _Factorisation:
 
         def function(d: Matrix) -> Matrix:
             size = abs(d).reduce("maximum")
-            return self._typed(self._tainted(size * mark, self.a).where(where & ~(size <= 0), 0)).spread(shape)
+            marked = self._differentiated_as(size * mark, _taint(self.a))
+            return marked.where(where & ~(size <= 0), 0).spread(shape)
 
         def adjoint(d: Matrix) -> Matrix:
             fails = (where & (matters(d) if matters else ~(abs(d) <= 0))).reduce("maximum")
-            return self._typed(self._tainted(self.number(fails, math.nan), d.where(where, 0))).spread(self.da.shape)
+            taint = _taint(self.a).where(fails, 0) + _taint(d.where(where, 0))
+            return self._differentiated_as(self.number(fails, math.nan), taint).spread(self.da.shape)
 
         return self.da.through(function, adjoint, shape)
 
-    def _typed(self, matrix: Matrix) -> Matrix:
-        return matrix.each(lambda x: self.b.cast(x, self.type))
-
-    def _tainted(self, number: Matrix, source: Matrix) -> Matrix:
-        """The same number, with a derivative of NaN by each element of `source`."""
+    def _differentiated_as(self, number: Matrix, surrogate: Matrix) -> Matrix:
         b = self.b
-        if isinstance(b, FinalBuilder):
-            return number
-        taint = source.each(lambda x, nan: real_part(b, b.multiply(x, nan)), math.nan).reduce("add")
-        return number.each(partial(with_surrogate, b), taint)
+        marked = number if isinstance(b, FinalBuilder) else number.each(partial(with_surrogate, b), surrogate)
+        return marked.each(lambda x: b.cast(x, self.type))
+
+
+def _taint(source: Matrix) -> Matrix:
+    """A real number whose derivative by each element is NaN."""
+    return source.each(lambda x, nan: real_part(source.b, source.b.multiply(x, nan)), math.nan).reduce("add")
 
 
 class _Spectrum(_Factorisation):
@@ -102,7 +103,8 @@ class _Spectrum(_Factorisation):
             return (self.ambiguous & differs) | (self.zero & ~(abs(d) <= slack))
 
         if self._has_kink or not self.op.symmetric:
-            smooth += self.undefined(smooth.shape, self.ambiguous | self.zero, matters)
+            is_first = self.op.symmetric is not None  # the test does not hold for a function that is a derivative
+            smooth += self.undefined(smooth.shape, self.ambiguous | self.zero, matters if is_first else None)
         if self.op.symmetric and not isinstance(self.b, FinalBuilder):  # a tangent of zero would hide a second's NaN
             smooth += self.undefined(smooth.shape, self.repeated, lambda _: self.flag(as_value(False)), _TRACE)
         return smooth
@@ -203,16 +205,43 @@ def _qr(op: ops.Gufunc, da: Linear, a: Matrix, q: Matrix, packed: Matrix, _: Mat
     return dq, dr.triangle(0, 1, 1).placed(_CORNER, packed.shape)
 
 
+def _eig(op: ops.Gufunc, da: Linear, a: Matrix, w: Matrix, v: Matrix) -> tuple[Linear, Linear]:
+    """The vectors keep their length of 1, and their largest element stays real.
+
+    Rounding parts the eigenvalues of a defective matrix much further. Its vectors are nearly dependent, and then all
+    that is solved with them is in doubt.
+    """
+    b = a.b
+    if op.inputs[0].array_type.element.kind == "f":
+        da = da.through(lambda d: d.each(lambda x: b.cast(x, C128)), lambda d: d.apply("real"))
+    whole = _Factorisation(op, da, a)
+    inverse, gaps, noise = v.inverse(), w - w.T, abs(a).reduce("maximum") * resolution(op)
+    conditions = abs(inverse).reduce("maximum", w.T.shape)
+    same = abs(gaps) <= (conditions + conditions.T) * noise
+    repeated = (same & tabulated(b, v.shape, partial(b.apply, "not_equal"))).reduce("maximum", w.shape)
+    lost = repeated | ~(conditions.reduce("maximum") <= resolution(op) ** -0.5)
+    projected = inverse @ da @ v
+    dv = v @ (projected * gaps.reciprocal(same))
+    is_pivot = (abs(v).reduce("maximum", w.shape) * 0.999 <= abs(v)) & (abs(v.apply("imag")) <= 0)
+    pivots = v.where(is_pivot, 0)
+    change = (dv * pivots).sum(w.shape) * (pivots * pivots).reduce("add", w.shape).reciprocal(lost)
+    dv += (change.real - change - (dv * v.conj()).sum(w.shape).real).spread(v.shape) * v
+    dw = projected.triangle(0, 1, 0).sum(w.shape)
+    return dw + whole.undefined(w.shape, lost), dv + whole.undefined(v.shape, lost)
+
+
 _RULES: dict[str, Callable[..., tuple[Linear, ...]]] = {
     packing.LINALG + "eigh_lo": partial(_eigh, True),
     packing.LINALG + "eigh_up": partial(_eigh, False),
     packing.LINALG + "svd_s": _svd,
     packing.LINALG + "svd_f": _svd,
     packing.QR: _qr,
+    packing.LINALG + "eig": _eig,
 }
 
 
-SPECTRAL = _RULES.keys() - {packing.QR}
+SPECTRAL = _RULES.keys() - {packing.QR, packing.LINALG + "eig"}
+"""Those whose clusters have orthonormal bases."""
 
 
 def factorisation_rule(op: ops.Gufunc) -> Callable[..., tuple[Linear, ...]] | None:

@@ -145,6 +145,7 @@ INDEX = {
     "numerics.products": "cross dot imatmul inner kron matmul matrix_power multi_dot outer tensordot vdot vecdot",
     "numerics.python_random": "choice expovariate gauss normalvariate randint random randrange seed shuffle uniform",
     "numerics.quantiles": "median nanmedian nanpercentile nanquantile percentile quantile",
+    "numerics.scipy_linalg": "call_scipy_linalg",
     "numerics.searching": "digitize interp searchsorted",
     "numerics.sorting": "argpartition argsort lexsort partition sort",
     "numerics.sparse": "construct_sparse sparse_attribute",

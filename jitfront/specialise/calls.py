@@ -28,7 +28,7 @@ from jitfront.specialise.logical_dtypes import checked_call
 from jitfront.specialise.makers import generator, partial, unwrapped
 from jitfront.specialise.materialise import allocated, box, is_root, is_view, object_for
 from jitfront.specialise.naming import noun, unsupported_call
-from jitfront.specialise.packages import is_numbas, is_sparse, is_special, is_standard
+from jitfront.specialise.packages import is_from_scipy, is_numbas, is_sparse, is_standard
 from jitfront.specialise.registry import Construction, Meaning, TailCall
 from jitfront.specialise.resumable import CONSUMERS
 from jitfront.specialise.side_exits import can_exit, exit_unless
@@ -81,6 +81,10 @@ def call_numba(direct: bool, helper: Any, *arguments: Any, **keywords: Any) -> A
 
 def call_special(function: Any, *arguments: Any, **keywords: Any) -> Any:
     """Stands for calling a function of `scipy.special`."""
+
+
+def call_scipy_linalg(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Stands for calling a function of `scipy.linalg` under a transform."""
 
 
 def construct_sparse(cls: type, *arguments: Any, **keywords: Any) -> Any:
@@ -188,8 +192,10 @@ def resolve(
         arguments, keywords = provisional.demand(ctx, target, arguments, keywords)
     if (folded := fold(ctx, target, arguments, keywords)) is not None:
         return folded
-    if is_special(target):
+    if is_from_scipy(target, "scipy.special"):
         return resolve(ctx, Const(call_special), [function, *arguments], keywords, direct)
+    if ctx.transforms and is_from_scipy(target, "scipy.linalg"):
+        return resolve(ctx, Const(call_scipy_linalg), [function, *arguments], keywords, direct)
     if (meaning := registry.meaning_of(target)) is not None:
         if direct and id(target) in CONSUMERS and any(generators.can_resume(ctx, x) for x in arguments[:2]):
             loop, leading = CONSUMERS[id(target)]

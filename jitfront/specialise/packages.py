@@ -32,9 +32,9 @@ def is_sparse(cls: object) -> bool:
     return _is_named(cls, "scipy.sparse", _SPARSE)
 
 
-def is_special(function: object) -> bool:
-    """Whether `scipy.special` exports it, and the user has not put it there."""
-    if (module := sys.modules.get("scipy.special")) is None or type(function).__name__ not in ("function", "ufunc"):
+def is_from_scipy(function: object, package: str) -> bool:
+    """Whether a package such as `scipy.special` exports it, and the user has not put it there."""
+    if (module := sys.modules.get(package)) is None or type(function).__name__ not in ("function", "ufunc"):
         return False
     is_scipys = type(function) is not FunctionType or str(function.__globals__.get("__name__")).startswith("scipy.")
     return is_scipys and vars(module).get(getattr(function, "__name__", "")) is function

@@ -101,8 +101,9 @@ def _run_packed(ctx: Context, loop: Const, single: Const, packed: Array, a: Arra
 def _factors(loop: str, failure: str, a: Any, dtype: Any, count: int) -> Any:
     """The first `count` outputs, by an operation that has a derivative."""
     places, stack = _block_places(loop, a), a.shape[:-2]
-    width = max(a.shape[-2:]) if loop == "svd_f" else a.shape[-1]
-    packed = np.zeros(stack + (places[-1][0] + 1, max(width, 1)), a.dtype)
+    height = places[-1][0] + (places[-1][1] if len(places[-1]) == 3 else 1)
+    width, has_real_values = max(a.shape[-2:]) if loop == "svd_f" else a.shape[-1], loop != "eig"
+    packed = np.zeros(stack + (height, max(width, 1)), a.dtype if has_real_values else np.complex128)
 
     def run(index: Any) -> None:
         if _run_packed(loop, dtype != a.dtype, packed[index + (...,)], a[index + (...,)]):
@@ -110,7 +111,7 @@ def _factors(loop: str, failure: str, a: Any, dtype: Any, count: int) -> Any:
 
     def block(start: int, shape: Any) -> Any:
         rows = window(packed, stack + ((1,) + shape)[-2:], (0,) * len(stack) + (start, 0))
-        found = rows if len(shape) == 2 else rows[..., 0, :].real
+        found = rows if len(shape) == 2 else rows[..., 0, :].real if has_real_values else rows[..., 0, :]
         return in_order(found.copy(), gufunc_order(found.ndim, (2,), a))
 
     each_index(stack, run)
@@ -206,6 +207,8 @@ def _are_real(values: Any, dtype: Any) -> bool:
 
 @overload(np.linalg.eigvals)
 def eigvals(a: Any) -> Any:
+    if under_gradient():  # which needs the vectors
+        return eig(a)[0]
     a, dtype = _finite_matrices(a)
     values = _each_matrix("eigvals", _NO_EIGENVALUES, _output(a, a.shape[-1:], np.complex128), a)
     if _are_real(values, dtype):
@@ -216,8 +219,11 @@ def eigvals(a: Any) -> Any:
 @overload(np.linalg.eig)
 def eig(a: Any) -> Any:
     a, dtype = _finite_matrices(a)
-    values, vectors = _output(a, a.shape[-1:], np.complex128), _output(a, a.shape[-2:], np.complex128)
-    call_ufunc(_umath_linalg.eig, _NO_EIGENVALUES, a, values, vectors)
+    if under_gradient():
+        values, vectors = _factors("eig", _NO_EIGENVALUES, a, dtype, 2)
+    else:
+        values, vectors = _output(a, a.shape[-1:], np.complex128), _output(a, a.shape[-2:], np.complex128)
+        call_ufunc(_umath_linalg.eig, _NO_EIGENVALUES, a, values, vectors)
     if _are_real(values, dtype):
         return _linalg.EigResult(_narrowed(values.real, dtype), _narrowed(vectors.real, dtype))
     dtype = np.result_type(dtype, np.complex64)

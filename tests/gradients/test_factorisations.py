@@ -1,0 +1,279 @@
+"""The derivatives of factorisations and Fourier transforms. Each function gives a number for each case."""
+
+import numpy as np
+import pytest
+from gradients.differences import sample
+from gradients.routes import MODES, compiled, each_mode, grad_of_jvp, hessian_times, jvp_of_grad, jvp_of_jvp
+from numpy import fft, linalg
+
+from jitfront import grad, jacobian, jit, jvp, vjp, vmap
+
+STEP = 1e-5
+
+
+def weighed(x):
+    weights = np.cos(np.arange(x.size) * 1.7 + 0.3).reshape(x.shape)
+    return (x.real * weights + x.imag * weights**2).sum() if x.dtype.kind == "c" else (x * weights).sum()
+
+
+def random(*shape, seed=0):
+    return sample(*shape, seed=seed, low=-1, high=1)
+
+
+def made_complex(a):
+    return a + 1j * np.sin(3 * a)
+
+
+def with_values(values, rows=None, columns=None):
+    """Its singular values, and if it is square its eigenvalues, are these up to rounding."""
+    left, right = (linalg.qr(random(n or len(values), len(values)))[0] for n in (rows, columns))
+    return left * values @ right.T
+
+
+def slopes(function, a, tolerance=1e-6):
+    """A letter for each number: `r` if both directions are right, `n` if both are NaN, `b` if only reverse is right."""
+    direction, plain, wide = random(*a.shape, seed=1), function.py_func, a.astype(float)
+    expected = (plain(wide + STEP * direction) - plain(wide - STEP * direction)) / (2 * STEP)
+    value, forward = jvp(function, (a,), (direction.astype(a.dtype),))
+    np.testing.assert_allclose(value, plain(a), rtol=tolerance, atol=tolerance)
+    pullback = vjp(function, a)[1]
+    gradients = [pullback(unit)[0] for unit in np.eye(len(value), dtype=value.dtype)]
+    assert all(gradient.dtype == a.dtype for gradient in gradients)
+    found = np.array([forward, [(gradient * direction).sum() for gradient in gradients]])
+    assert (np.isnan(found) | np.isclose(found, expected, tolerance, tolerance)).all(), (found, expected)
+    return "".join({(False, False): "r", (True, True): "n", (True, False): "b"}[tuple(x)] for x in np.isnan(found).T)
+
+
+def eigh(a):
+    w, v = linalg.eigh(a)
+    return np.array([weighed(w), weighed(v), weighed(linalg.eigvalsh(a, "U"))])
+
+
+def complex_eigh(a):
+    (w, v), upper = linalg.eigh(made_complex(a)), linalg.eigh(made_complex(a), "U")
+    return np.array([weighed(w), weighed(v), weighed(upper.eigenvectors)])
+
+
+def eig(a):
+    w, v = linalg.eig(a)
+    return np.array([weighed(w + 0j), weighed(v + 0j)])
+
+
+def svd(a, full=False):
+    u, s, vh = linalg.svd(a, full)
+    return np.array([weighed(u), weighed(s), weighed(vh)])
+
+
+def qr(a):
+    q, r = linalg.qr(a)
+    return np.array([weighed(q), weighed(r)])
+
+
+def qr_modes(a):
+    q, r = linalg.qr(a, "complete")
+    return np.array([weighed(q), weighed(r), weighed(linalg.qr(a, "r"))])
+
+
+def least_squares(a):
+    x, residuals, rank, values = linalg.lstsq(a, np.sin(a[:, :2]))
+    return np.array([weighed(x), residuals.sum(), weighed(values) * rank])
+
+
+def built_on_svd(a):
+    return np.array([weighed(linalg.pinv(a)), linalg.norm(a, 2), linalg.cond(a), weighed(np.polyfit(a[0], a[1], 1))])
+
+
+def complex_solvers(a):
+    z = made_complex(a)
+    factor, (sign, logarithm) = linalg.cholesky(z @ z.conj().T), linalg.slogdet(z)
+    solved = linalg.solve(z, z.T) @ linalg.matrix_power(z, -2)
+    return np.array([weighed(factor), weighed(solved), linalg.det(z).imag, sign.real, logarithm])
+
+
+def fourier(a):
+    z = made_complex(a)
+    real = weighed(fft.rfft(a, axis=0)), weighed(fft.irfft(z, 5)), weighed(fft.hfft(z)), weighed(fft.ihfft(a, 3))
+    return np.array([weighed(fft.fft(a[0], 7)), weighed(fft.fftshift(fft.ifft2(z, norm="ortho"))), *real])
+
+
+SHAPES = [(4, 3), (3, 4), (3, 3)]
+GENERIC = {
+    "eigh": (eigh, [(2, 4, 4)]),
+    "complex eigh": (complex_eigh, [(4, 4)]),
+    "eig": (eig, [(4, 4)]),
+    "full svd": (lambda a: svd(a, True), SHAPES),
+    "complex svd": (lambda a: svd(made_complex(a)), [*SHAPES, (7, 2), (2, 7)]),
+    "complex qr": (lambda a: qr(made_complex(a)), SHAPES),
+    "modes of qr": (qr_modes, [(2, 4, 3)]),
+    "lstsq": (least_squares, [(5, 3)]),
+    "built on svd": (built_on_svd, [(2, 5)]),
+    "complex solvers": (complex_solvers, [(9, 9)]),
+    "fourier": (fourier, [(4, 5), (5, 2), (3, 8)]),
+    "fourier along all axes": (lambda a: fft.irfftn(fft.rfftn(a) ** 2, norm="forward")[0, 1], [(2, 3, 4)]),
+}
+
+
+@each_mode(GENERIC)
+def test_generic_matrices(name, mode):
+    function, shapes = GENERIC[name]
+    jitted = jit(function, mode=mode, fullgraph=True, dynamic=len(shapes) > 1)
+    for shape in shapes:
+        assert set(slopes(jitted, random(*shape))) == {"r"}
+
+
+def test_scipys_solvers():
+    solvers = pytest.importorskip("scipy.linalg")
+
+    def function(a):
+        positive, b = a @ a.T + np.triu(a, 1) / 9 + np.eye(3), np.sin(a[0])
+        by_factors = (
+            solvers.cho_solve(solvers.cho_factor(positive), b),
+            solvers.solve(positive, b, True, assume_a="pos"),
+        )
+        triangular = solvers.solve_triangular(a, b, "T", lower=True, unit_diagonal=True)
+        return np.stack([*by_factors, triangular, solvers.inv(a) @ solvers.cholesky(positive)[1]]) @ b
+
+    assert slopes(compiled(function, MODES[0]), random(3, 3)) == "rrrr"
+
+
+def test_eigh_reads_one_triangle():
+    assert not np.triu(grad(lambda a: eigh(a)[1])(random(3, 3)), 1).any()
+
+
+def root(a):
+    w, v = linalg.eigh(a)
+    return v * np.sqrt(w)[..., None, :] @ np.swapaxes(v, -1, -2)
+
+
+def logarithm(a):
+    """At the identity, nothing of `w` or `v` has a cotangent."""
+    w, v = linalg.eigh(a)
+    return (v @ np.diag(np.log(w)) @ v.T)[0, 1]
+
+
+def likelihood(a):
+    w, v = linalg.eigh(a)
+    return ((v.T @ np.sin(a[1] + 1)) ** 2 / w).sum() + np.einsum("ij,j,kj->ik", v, np.exp(w), v)[0, 2]
+
+
+def evolution(a):
+    w, v = linalg.eigh(a + 1j * (a - a.T))
+    return weighed(v @ (np.exp(1j * w) * (v.conj().T @ a[0])))
+
+
+def matrix_functions(a):
+    return np.array([weighed(root(a)), logarithm(a), likelihood(a), evolution(a)])
+
+
+def smooth_maximum(w):
+    return w.max() + np.log(np.exp(w - w.max()).sum())
+
+
+def of_eigenvalues(a):
+    symmetric = np.prod(w := linalg.eigvalsh(a)) + ((w - 1) ** 2).sum()
+    single = linalg.eigvalsh(a)[0], linalg.eigvalsh(a).max()
+    return np.array([symmetric, linalg.eigvalsh(a)[::-1][-2:].sum(), smooth_maximum(linalg.eigvalsh(a)), *single])
+
+
+def of_eigenvectors(a):
+    lowest, (w, v) = linalg.eigh(a)[1][:, :2], linalg.eigh(a)
+    top = v[:, np.argsort(w)[::-1]][:, 0] ** 2 * w[-1]
+    return np.array([weighed(lowest @ lowest.T), weighed(top), linalg.eigh(a)[1][0, 0] ** 2])
+
+
+def term_by_term(a):
+    """It has a gradient, in a form that the analysis does not follow."""
+    w, v = linalg.eigh(a)
+    return np.array([sum(np.exp(w[k]) * v[0, k] * v[1, k] for k in range(len(w)))])
+
+
+def of_singular_values(a):
+    u, s, vh = linalg.svd(a, False)
+    squares, inverse = (linalg.svdvals(a) ** 2).sum(), linalg.pinv(a, 1e-3)
+    return np.array([weighed(u @ vh) + s.sum(), weighed(inverse), squares, linalg.norm(a, 2)])
+
+
+def null_vector(a):
+    return np.array([weighed(linalg.svd(a)[2][-1] ** 2), weighed(linalg.lstsq(a, np.cos(a[:, 0]), 1e-3)[0])])
+
+
+def dependent_columns(a):
+    q, r = linalg.qr(a)
+    return np.array([weighed(q[:, 0]) + weighed(r[0]), weighed(q[:, 1]), r[2, 2]])
+
+
+EYE, PAIR = np.eye(4), with_values([1, 1, 2, 3])
+SPECIAL = {
+    "matrix functions": (matrix_functions, [(EYE, "rrrr"), (PAIR, "rrrr")]),
+    "on BLAS, nested and stacked": (lambda a: root(root(a) + a)[:, 0, 1], [(np.stack([np.eye(9)] * 2), "rr")]),
+    "eigenvalues": (of_eigenvalues, [(EYE, "rnbnn"), (PAIR, "rrbnr")]),
+    "eigenvectors": (of_eigenvectors, [(EYE, "nnn"), (PAIR, "rrn")]),
+    "term by term": (term_by_term, [(PAIR, "n"), (with_values([1, 1.001, 2, 3]), "r")]),
+    "singular values": (
+        of_singular_values,
+        [
+            (np.eye(4, 3), "rrrn"),
+            (with_values([3, 1, 1], 4, 3), "rrrr"),
+            (with_values([3, 0, 0], 4, 3), "nrbr"),
+            (with_values([2, 2, 0], 4, 3), "nrbn"),
+        ],
+    ),
+    "null vector": (null_vector, [(with_values([3, 2, 0], 4, 3), "rr"), (with_values([3, 0, 0], 4, 3), "nr")]),
+    "general eigenvalues": (
+        lambda a: np.sort(linalg.eigvals(a).real)[::2],
+        [(with_values([1, 1, 2]), "nr"), (np.array([[1.0, 1, 0], [0, 1, 0], [0, 0, 2]]), "nn")],
+    ),
+    "dependent columns": (dependent_columns, [(random(4, 3)[:, [0, 0, 1]], "rnn"), (random(4, 3), "rrr")]),
+}
+
+
+@each_mode(SPECIAL)
+def test_special_points(name, mode):
+    function, cases = SPECIAL[name]
+    jitted = compiled(function, mode)
+    assert [slopes(jitted, a, 1e-5) for a, _ in cases] == [expected for _, expected in cases]
+
+
+def test_single_precision_splits_a_cluster_further():
+    function = compiled(lambda a: np.array([root(a)[0, 1], linalg.eigvalsh(a)[0], fft.rfft(a)[0, 1].imag]), MODES[0])
+    assert slopes(function, PAIR.astype(np.float32), 1e-4) == "rnr"
+
+
+def distance(a):
+    """At the identity its gradient is zero, which must not mask what cannot be known of its second derivatives."""
+    return (np.log(linalg.eigvalsh(a)) ** 2).sum()
+
+
+def second_differences(function, a, direction, step=1e-4):
+    def mixed(unit):
+        return sum(i * j * function(a + step * (i * direction + j * unit)) for i in (1, -1) for j in (1, -1))
+
+    return np.reshape([mixed(unit.reshape(a.shape)) for unit in np.eye(a.size)], a.shape) / (2 * step) ** 2
+
+
+@pytest.mark.parametrize(
+    ("function", "route", "known", "unknown"),
+    [
+        *((distance, route, with_values([1, 2, 3]), np.eye(3)) for route in (hessian_times, grad_of_jvp, jvp_of_jvp)),
+        (lambda a: linalg.eigvalsh(a)[-1], jvp_of_grad, with_values([1, 1, 2]), np.eye(3)),
+        (lambda a: svd(a).sum() + qr(a).sum(), jvp_of_grad, random(3, 3), np.eye(3)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
+def test_second_derivatives(function, route, known, unknown):
+    product, direction = route(function, MODES[0]), np.eye(3, k=-2)
+    expected = second_differences(function, known, direction)
+    np.testing.assert_allclose(product(known, direction), expected, rtol=1e-4, atol=1e-5)
+    assert np.isnan(product(unknown, direction)[np.tril_indices(3)]).all()
+
+
+def test_batched_derivatives_at_repeated_eigenvalues():
+    np.testing.assert_allclose(jacobian(root)(np.eye(2))[1, 0], [[0, 0], [0.5, 0]], atol=1e-14)
+    gradients = vmap(grad(logarithm))(np.stack([np.eye(2), 4 * np.eye(2)]))
+    np.testing.assert_allclose(gradients[:, 1, 0], [1, 0.25])
+
+
+def test_a_matrix_that_is_not_used_does_no_harm():
+    stack = np.stack([EYE, with_values([1, 2, 3, 4])])
+    gradient = grad(lambda a: weighed(linalg.eigh(a)[1][1]))(stack)
+    assert not gradient[0].any() and np.isfinite(gradient[1]).all() and gradient[1].any()
