@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.ir.types import BOOL, F32, F64, I8, I16, I32, I64, OBJECT, U8, U16, U32, U64, Type
+from jitfront.ir.types import BOOL, I64, OBJECT, SCALAR_TYPES, Type
 from jitfront.records import NamedTuple
 
 BUFFER_CLASSES = {cls.__name__: cls for cls in (str, bytes, bytearray, array, memoryview)}
-FORMATS = dict(zip("?bBhHiIlLqQfd", (BOOL, I8, U8, I16, U16, I32, U32, I64, U64, I64, U64, F32, F64)))
-"""The items of a buffer, by their letter in `struct`."""
+FORMATS = {code: next(x for x in SCALAR_TYPES if x.dtype == code) for code in "?bBhHiIlLqQfd"}
+"""The items of a buffer, by their letter in `struct`. A `long` has 32 bits on Windows."""
 READ_ONLY = 256
 """What `format_of` adds for a memoryview that cannot be written."""
 UPPER, PREFIXED = 1, 2

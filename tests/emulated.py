@@ -19,7 +19,8 @@ ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = [*tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]]
 PACKAGES += ["pytest", "pytest-xdist", "hypothesis", "pip", "setuptools"]
 TESTS = ["tests/conformance", "tests/codegen/test_vector_math.py"]
-TESTS += [f"tests/codegen/test_{name}.py" for name in ("threads", "pool", "disk_cache")]
+TESTS += [f"tests/codegen/test_{name}.py" for name in ("threads", "pool", "disk_cache", "systems")]
+TESTS += ["tests/aot/test_format1.py"]
 
 _OFFLINE = "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-compile", "--no-warn-script-location"
 _FIRST_USE = "import jitfront, numpy; assert jitfront.jit(lambda a: a.sum(), fullgraph=True)(numpy.ones(9)) == 9"
@@ -33,7 +34,13 @@ CPU part : 0xd0c
 
 
 def run(*command, **options):
-    subprocess.run(list(map(str, command)), check=True, **options)
+    """Through pipes, since Python under Wine cannot start if a standard stream is a file."""
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(list(map(str, command)), **streams, **options) as child:
+        while output := child.stdout.read1():
+            os.write(sys.stdout.fileno(), output)
+    if child.returncode:
+        sys.exit(child.returncode)
 
 
 def unpack_debian(packages, architecture, target):
@@ -91,7 +98,6 @@ def set_up_arm(folder):
     # The script is also `sys.executable`, so that a new process is emulated too.
     qemu = [host / "usr/bin/qemu-aarch64-static", "-cpu", CPU, "-L", guest]
     write_script(python, [*qemu, "-0", python, interpreter])
-    write_script(folder / "bin" / "emulate", qemu)
     compiler = [host / "usr/bin/aarch64-linux-gnu-gcc", f"--sysroot={host}"]
     write_script(folder / "bin" / "cc", compiler, LD_LIBRARY_PATH=host / "usr/lib/x86_64-linux-gnu")
 
@@ -118,7 +124,10 @@ def set_up_windows(folder):
     run(*create, "--platform=win-64", "--channel=conda-forge", f"python={version}")
     site = guest / "Lib" / "site-packages"
     install_wheels(site, version, ["win_amd64"], "--upgrade", "colorama")
-    (site / "wine.pth").write_text("import sys; sys.modules['_wmi'] = None\n")  # Wine's WMI makes `platform` crash
+    # Wine has only stubs for these, and Python does without them.
+    (site / "wine.pth").write_text(
+        "import sys, _winapi; sys.modules['_wmi'] = None; vars(_winapi).pop('CopyFile2', 0)\n"
+    )
     write_script(
         folder / "bin" / "python",
         [host / "usr/lib/wine/wine64", guest / "python.exe"],
@@ -159,12 +168,9 @@ def main(system, *arguments):
     run(python, "-m", "pytest", "-q", *(arguments or ["-n", "auto", *TESTS, *own_tests]), cwd=tree)
 
 
-SYSTEMS = {"arm": (set_up_arm, ["tests/aot/test_building.py"]), "windows": (set_up_windows, [])}
+SYSTEMS = {"arm": (set_up_arm, ["tests/aot/test_agreement.py"]), "windows": (set_up_windows, [])}
 
 if __name__ == "__main__":
     if sys.argv[1:2] not in (["arm"], ["windows"]):
         sys.exit(__doc__)
-    try:
-        main(*sys.argv[1:])
-    except subprocess.CalledProcessError as error:
-        sys.exit(error.returncode)
+    main(*sys.argv[1:])

@@ -7,6 +7,8 @@ from native_graphs import build, output_of, returning, start_python
 from jitfront.codegen import disk_cache
 from jitfront.codegen.llvm import backend
 
+UNIX = pytest.mark.skipif(os.name != "posix", reason="needs the modes and limits of Unix")
+
 COUNT_COMPILATIONS = """
     from jitfront.codegen.llvm import backend
     compiled, original = [], backend.compile_text
@@ -41,6 +43,7 @@ def test_processes_share_graphs_and_run_time_support(tmp_path):
     assert {path.suffix for path in files_in(tmp_path)} == {".code"}
 
 
+@UNIX
 def test_a_full_disk_costs_only_a_recompile(tmp_path):
     limit = "\n    import resource\n    resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
     assert int(output_of(start_python(limit + COUNT_COMPILATIONS, JITFRONT_CACHE_DIR=tmp_path))) > 0
@@ -49,7 +52,6 @@ def test_a_full_disk_costs_only_a_recompile(tmp_path):
 
 def test_code_is_reused_with_other_constants_but_not_on_another_machine(folder, monkeypatch):
     assert compiles() and not compiles("y")
-    assert all(stat.S_IMODE(path.stat().st_mode) in (0o600, 0o700) for path in [folder, *folder.rglob("*")])
     monkeypatch.setattr(backend, "identity", lambda: "another CPU")
     assert compiles()
 
@@ -60,9 +62,9 @@ def test_code_is_reused_with_other_constants_but_not_on_another_machine(folder, 
         lambda path: path.write_bytes(path.read_bytes()[:-9]),
         lambda path: path.write_bytes(path.read_bytes().replace(b"ELF", b"ELG")),
         lambda path: path.write_bytes(b""),
-        lambda path: path.chmod(0o666),
+        pytest.param(lambda path: path.chmod(0o666), marks=UNIX),
         lambda path: path.rename(path.with_suffix(".0123456789abcdef.partial")),
-        lambda path: (path.unlink(), os.mkfifo(path)),
+        pytest.param(lambda path: (path.unlink(), os.mkfifo(path)), marks=UNIX),
     ],
 )
 def test_a_damaged_file_is_replaced(folder, damage):
@@ -71,8 +73,21 @@ def test_a_damaged_file_is_replaced(folder, damage):
     assert compiles() and not compiles()
 
 
+@pytest.mark.skipif(os.name != "nt", reason="only Windows has a secret")
+def test_what_another_user_wrote_is_not_trusted(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOCALAPPDATA", str(tmp_path / "theirs"))
+    assert compiles()
+    (theirs,) = files_in(folder)
+    monkeypatch.setenv("LOCALAPPDATA", str(tmp_path / "ours"))
+    assert compiles() and not compiles()
+    theirs.replace(*set(files_in(folder)) - {theirs})
+    assert compiles() and not compiles()
+
+
+@UNIX
 def test_a_folder_that_others_can_write_is_not_trusted(folder):
     assert compiles()
+    assert all(stat.S_IMODE(path.stat().st_mode) in (0o600, 0o700) for path in [folder, *folder.rglob("*")])
     files_in(folder)[0].parent.chmod(0o777)
     assert compiles() and compiles()
 

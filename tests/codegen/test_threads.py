@@ -49,7 +49,11 @@ def test_ctrl_c_stops_a_loop_that_lets_other_threads_run(kind):
         import signal, threading
         signal.signal(signal.SIGINT, signal.default_int_handler)
         executable = build("", {ENDLESS[kind]!r}, int)
-        threading.Timer(0.2, print, ["running"], dict(flush=True)).start()
+        def announce():
+            print("running", flush=True)
+            if sys.platform == "win32":  # only a console could send it, and that too raises it on another thread
+                signal.raise_signal(signal.SIGINT)
+        threading.Timer(0.2, announce).start()
         try:
             executable.run(())
         except KeyboardInterrupt:
@@ -60,7 +64,8 @@ def test_ctrl_c_stops_a_loop_that_lets_other_threads_run(kind):
     watchdog.start()
     try:
         assert child.stdout.readline() == "running\n"
-        child.send_signal(signal.SIGINT)
+        if sys.platform != "win32":
+            child.send_signal(signal.SIGINT)
         assert output_of(child) == "stopped"
     finally:
         watchdog.cancel()
@@ -153,6 +158,7 @@ def test_quotas_of_control_groups(tmp_path):
     assert cpu_quotas(tmp_path / "missing", tmp_path) == []
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
 def test_a_fork_while_another_thread_compiles_and_works():
     child = start_python("""
         import threading, warnings

@@ -1,5 +1,9 @@
-"""The error of each inline math function, in units in the last place, against long double."""
+"""The error of each inline math function, in units in the last place, against long double.
 
+On Windows and macOS that is only float64, so the C library's own error counts against ours.
+"""
+
+import math
 from functools import partial
 
 import numpy as np
@@ -11,8 +15,7 @@ from jitfront.codegen.llvm.arithmetic.complexes import INLINE_COMPLEX
 from jitfront.codegen.llvm.arithmetic.math_functions import INLINE
 from jitfront.ir.ops import ELEMENTWISE
 
-pytestmark = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wider type than float64")
-
+IS_WIDER = np.finfo(np.longdouble).nmant > np.finfo(np.float64).nmant
 DTYPES = [np.float32, np.float64]
 COUNT = 6000
 SMALL_POWERS = [0, 1, 2, 3, 5, 12, 31, 32, -1, -2, -3, -32, 0.5, 1.5, 2.5, 31.5, -0.5, -1.5, -2.5]
@@ -74,6 +77,8 @@ def worst_error(actual, exact):
 
 def long_erf(x):
     """By a series whose terms all have one sign."""
+    if not IS_WIDER:
+        return np.array([*map(math.erf, x)])
     total = term = x = np.clip(x, -7, 7)
     for n in range(1, 150):
         term = term * (2 * x * x) / (2 * n + 1)

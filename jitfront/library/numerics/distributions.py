@@ -17,7 +17,7 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import as_value, constant, reference
 from jitfront.ir.graph import Value
-from jitfront.ir.types import BOOL, F64, I64, OBJECT, U64, ArrayType
+from jitfront.ir.types import BOOL, F64, I64, OBJECT, U64, ArrayType, ScalarType
 from jitfront.library.arrays import operands
 from jitfront.library.numerics.c_calls import array_result, call_with_effect, number_result
 from jitfront.library.numerics.shapes import gufunc_order, in_order
@@ -106,13 +106,18 @@ def _parameter(ctx: Context, value: Abstract) -> operands.Numeric:
     return number
 
 
+def _type_of_ints(generator: Abstract) -> ScalarType:
+    """The old generator gives C's `long`, which has 32 bits on Windows."""
+    return I64 if class_of(generator) is Generator else operands.native_type(np.dtype(np.long))
+
+
 def _sample(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     name = method.__name__
     if not all(is_data(bound[key]) for key in _SETTINGS if key in bound):
         raise Unsupported(Reason.OPTION("`out`, or options that are not known when compiling"))
     natural = int if name in _COUNTS or name == "multinomial" else float
     dtype = ctx.constant(bound.get("dtype", Const(natural)), "the dtype")
-    element = operands.element_type(ctx, Const(dtype))
+    element = _type_of_ints(bound["self"]) if dtype is int else operands.element_type(ctx, Const(dtype))
     if element.kind not in ("biu" if name in _RANGES else "if" if natural is int else "f"):
         raise Unsupported(Reason.OPTION("this dtype"))
     parameters = {key: _parameter(ctx, x) for key, x in bound.items() if key not in _OPTIONS and x != NONE}
@@ -132,7 +137,7 @@ def _sample(ctx: Context, method: Any, bound: Arguments) -> Abstract:
 
     generator, numbers = bound["self"], {key: x for key, x in parameters.items() if isinstance(x, Scalar)}
     assert isinstance(generator, External)
-    if name in _RANGES and element is I64 and "low" in numbers:
+    if name in _RANGES and (element is I64 or cls is int) and "low" in numbers:
         closed = operands.flag(ctx, bound.get("endpoint", Const(False)), "endpoint")
         return _one_integer(ctx, generator, list(numbers.values()), closed, cls is int, by_method)
     sampler = _SCALED[type(generator.example)].get(name)
@@ -186,7 +191,10 @@ def _one_integer(
         span = b.subtract(b.subtract(b.cast(high, U64), b.cast(low, U64)), constant(int(not closed), U64))
         return _draw(ctx, sampler, generator, (low, b.cast(span, I64)), lambda x: Scalar(x, python), by_method)
 
-    return either(ctx, b.less(low, high), direct, by_method)
+    type = _type_of_ints(generator) if python else I64
+    return either(
+        ctx, b.all(b.less(low, high), b.at_least(low, type.lowest), b.at_most(high, type.highest)), direct, by_method
+    )
 
 
 def _one_real(
@@ -227,7 +235,9 @@ def _permutation(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     if count.type.kind != "i":
         raise Unsupported(Reason.ARGUMENT_TYPE("a number that is not an integer"))
     count = Scalar(operands.integer(ctx, count), True)
-    return array_result(ctx, _call(ctx, method, bound | {"x": count}), I64, [ctx.b.maximum(count.value, 0)])
+    return array_result(
+        ctx, _call(ctx, method, bound | {"x": count}), _type_of_ints(bound["self"]), [ctx.b.maximum(count.value, 0)]
+    )
 
 
 def _choice(ctx: Context, method: Any, bound: Arguments) -> Abstract:
@@ -245,7 +255,7 @@ def _choice(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     if bound["p"] != NONE:
         _parameter(ctx, bound["p"])
     if shape := _size(ctx, bound):
-        return array_result(ctx, _call(ctx, method, bound), I64, shape)
+        return array_result(ctx, _call(ctx, method, bound), _type_of_ints(bound["self"]), shape)
 
     def by_method() -> Abstract:
         return number_result(ctx, _call(ctx, method, bound), int)
