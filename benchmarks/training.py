@@ -20,6 +20,7 @@ from timing import best_times, settle  # isort: skip
 import numpy as np
 
 from jitfront import jit, value_and_grad
+from jitfront.autograd import Parameter, no_grad, zero_grad
 
 SIZES = {"small": (8, 32, 64, 4, 128), "medium": (16, 64, 128, 4, 512)}  # batch, tokens, width, heads, vocabulary
 LAYERS = 2
@@ -110,6 +111,37 @@ def on_arrays(compiled, params, *batch):
     return run
 
 
+class Adam:
+    def __init__(self, parameters):
+        self.parameters, self.t = parameters, 0
+        self.m, self.v = ([np.zeros(p.shape, p.dtype) for p in parameters] for _ in range(2))
+
+    def step(self):
+        self.t += 1
+        first, second = 1 - 0.9**self.t, 1 - 0.999**self.t
+        with no_grad():
+            for p, m, v in zip(self.parameters, self.m, self.v):
+                g = p.grad.numpy()
+                m[...] = 0.9 * m + 0.1 * g
+                v[...] = 0.999 * v + 0.001 * g * g
+                p -= 1e-3 * (m / first) / (np.sqrt(v / second) + 1e-8)
+
+
+def step_on_tensors(params, optimiser, tokens, targets, heads):
+    zero_grad(optimiser.parameters)
+    loss = loss_of(params, tokens, targets, heads)
+    loss.backward()
+    optimiser.step()
+    return loss.item()
+
+
+def on_tensors(params, *batch):
+    params, parameters = tree_map(Parameter, params), []
+    tree_map(parameters.append, params)
+    compiled, optimiser = jit(step_on_tensors, fullgraph=True), Adam(parameters)
+    return lambda: compiled(params, optimiser, *batch)
+
+
 def with_jax(params, tokens, targets, heads):
     import jax
     import jax.numpy as jnp
@@ -126,6 +158,7 @@ CONTENDERS = {
     "JAX": with_jax,
     "PSJit": lambda *given: on_arrays(jit(step, mode="PSJit", fullgraph=True), *given),
     "PIJit": lambda *given: on_arrays(jit(step, mode="PIJit", fullgraph=True), *given),
+    "loss.backward()": on_tensors,
 }
 
 
