@@ -210,8 +210,7 @@ class Tensor(operations.TensorBase):
     def __index__(self) -> int:
         return self._array.__index__()
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
     def __format__(self, spec: str) -> str:
         return format(self._array, spec) if spec else str(self)

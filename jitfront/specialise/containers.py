@@ -170,7 +170,7 @@ def length(ctx: Context, sequence: Abstract) -> Value:
         return ctx.b.bounded(ctx.b.emit(ops.ListLength(sequence.value), I64).result, 0, MAX_SIZE)
     if isinstance(sequence, External):
         count = externals.read_length(ctx, sequence)
-        if _holds_unwrapped(sequence.example):
+        if known(count) is None and _needs_entry(ctx, sequence):
             try_constant(ctx, python_number(count))
         return count
     items = known_items(ctx, sequence)
@@ -189,8 +189,8 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         return instantiate(ctx.b, template, row)
     if isinstance(sequence, External):
         examples = sequence.example
-        if place is None and _holds_unwrapped(examples):
-            try_constant(ctx, python_number(index))  # only the entry can unwrap an item
+        if place is None and _needs_entry(ctx, sequence):
+            try_constant(ctx, python_number(index))
         if place is None and ctx.policy.standalone and _holds_arrays(examples):  # nor can it read an array later
             try_constant(ctx, python_number(index))
             if type(examples[0]) is np.ndarray and (arrays := known_items(ctx, sequence)):
@@ -207,6 +207,15 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     if (place or 0) >= len(items):
         side_exit(ctx, Reason.OUT_OF_RANGE)  # not reached: the index is for a longer option of a choice
     return items[place] if place is not None else _pick(ctx, sequence, items, index)
+
+
+def _needs_entry(ctx: Context, sequence: External) -> bool:
+    """Only the entry can unwrap an item. Doing that for the first may bring an interceptor, which knows better."""
+    if ctx.interceptor:
+        return ctx.interceptor.needs_items(ctx, sequence)
+    if (holds := _holds_unwrapped(sequence.example)) and type(sequence.example[0]) in UNWRAPPERS and sequence.source:
+        externals.read(ctx, "index", sequence, 0)
+    return holds
 
 
 def _holds_unwrapped(example: Any, depth: int = 2) -> bool:

@@ -445,13 +445,19 @@ def read_length(ctx: Context, holder: External) -> Value:
 def keeps_length(ctx: Context, holder: External) -> bool:
     """Whether it has the length, and a dict the keys, that it had at the entry. This may add a side exit.
 
-    A dict that has grown is hardly ever this one under another name. If none has shrunk, the length tells.
+    A dict that has grown is hardly ever this one under another name. If none has shrunk, the length tells. So it does
+    for a list whose items are needed one by one.
     """
     if not may_have_changed(ctx, holder, LENGTH):
         return True
-    if holder.source is None or not isinstance(holder.example, dict) or is_volatile(ctx, holder, LENGTH):
+    if holder.source is None or is_volatile(ctx, holder, LENGTH) or not can_exit(ctx):
         return False
-    if not can_exit(ctx) or any_changed(ctx, EVERYTHING, KEY_REMOVED, KeyChange("added", id(holder.example))):
+    if isinstance(holder.example, dict):
+        if any_changed(ctx, EVERYTHING, KEY_REMOVED, KeyChange("added", id(holder.example))):
+            return False
+    elif id(holder.example) in ctx.accesses.grown | ctx.accesses.shrunk:
+        return False
+    elif not ctx.interceptor or not ctx.interceptor.needs_items(ctx, holder):
         return False
     if ctx.b.recall(memo := ("same length", holder.value, ctx.state.snapshot)) is None:
         is_same = ctx.b.equal(ctx.b.length_of(holder.value), _length_at_entry(ctx, holder))

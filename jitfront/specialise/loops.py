@@ -80,7 +80,8 @@ class ForLoop:
         if count is not None and (self._must_unroll(count) or self._is_intercepted(at, count)):
             self._unrolled()
         elif count is None or not (iterators.wants_unrolling(at, count) or self._walks_tree(at, count)):
-            is_short = count is not None and count <= MAX_UNROLLED and iterators.has_fixed_length(at)
+            most = containers.MAX_ITEMS if ctx.interceptor else MAX_UNROLLED
+            is_short = count is not None and count <= most and iterators.has_fixed_length(at)
             with overriding(ctx, short_loop=self.site if is_short else ctx.short_loop):
                 self._rolled(at, remaining)
         elif place := self._place_to_roll(at, count, is_eager := count > 0 and self._goes_over_value_objects(at)):
@@ -118,7 +119,7 @@ class ForLoop:
         ctx, sequences = self.ctx, iterators.sequences(at)
         if self.stepper.activation.library and not all(map(rolling.is_external, sequences)):
             return None  # the library counts on the unrolling of its own tuples and lists
-        if not has_python(ctx) or ctx.b.kernel is not None or ctx.policy.frozen is not None or ctx.interceptor:
+        if not has_python(ctx) or ctx.b.kernel is not None or ctx.policy.frozen is not None:
             return None
         place = tuple((id(position.code), position.block, position.step) for position in ctx.position.chain())
         return None if self._is_in_recursion() or place in ctx.decisions.needed_in_full else place

@@ -51,6 +51,7 @@ _REVEALING = (isinstance, hasattr, type, id, copy.copy, copy.deepcopy)
 @registry.rule(operations.only_compiled)
 def only_compiled(ctx: Context) -> Abstract:
     ctx.decisions.fixed.add(_IS_ONE_OPERATION)
+    ctx.must_be_native = True
     return NONE
 
 

@@ -11,18 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.autograd.compiled.steps import backpropagation, methods, operations, tensors
-from jitfront.autograd.compiled.steps.tensors import NO_HISTORY, Parts, Record, is_tensor, may_be_tensor
+from jitfront.autograd.compiled.steps import backpropagation, holders, methods, operations, tensors
+from jitfront.autograd.compiled.steps.tensors import Record, is_tensor, may_be_tensor
+from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.autograd.conversions import HARMLESS
+from jitfront.autograd.stopping import stop_gradient
 from jitfront.autograd.tensor import Tensor
 from jitfront.frontend import protocol
-from jitfront.ir import ops
-from jitfront.ir.fold import peek
 from jitfront.ir.graph import Region, next_serial
-from jitfront.ir.types import OBJECT
 from jitfront.library.arrays.operands import is_sequence
 from jitfront.library.language.objects import special_method
-from jitfront.specialise import binding, calls, externals
+from jitfront.specialise import binding, calls
 from jitfront.specialise.class_attributes import guard_class
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import each_option
@@ -30,7 +29,6 @@ from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.makers import unwrapped
 from jitfront.specialise.registry import overload
 from jitfront.specialise.state import Registers, overriding
-from jitfront.specialise.templates import Phi
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -81,11 +79,14 @@ class Step(Record):
         return None
 
     def template_of(self, example: Any) -> Abstract | None:
-        return External(Phi(OBJECT), example, None) if type(example) in tensors.CLASSES else None
+        return holders.template(example)
 
     def needs_items(self, ctx: Context, sequence: Abstract) -> bool:
-        example = sequence.example if isinstance(sequence, External) else None
-        return operations.holds_tensor(ctx, sequence) or type(example) is dict
+        if isinstance(sequence, External):
+            return holders.is_model(sequence.example)
+        return any(
+            is_tensor(x) or (isinstance(x, External) and holders.is_model(x.example)) for x in ctx.reachable([sequence])
+        )
 
     def enter_loop(self) -> None:
         self.events["loop"] += 1
@@ -94,6 +95,7 @@ class Step(Record):
         return not self.is_open
 
     def finish(self, ctx: Context, body: Region) -> None:
+        holders.refuse_new_attributes(ctx)
         tensors.guard_distinct(ctx)
         backpropagation.complete(ctx, body)
 
@@ -186,9 +188,11 @@ def _set_item(ctx: Context, target: Any, operands: Sequence[Abstract], _: Regist
     holder, key, value = operands
     if is_tensor(holder) or isinstance(holder, Array):
         return operations.set_item(ctx, holder, key, value, direct)
-    if made_by(holder, binding.namespace) and _holds(ctx, "global", holder.items[0], key, value):
+    if made_by(holder, binding.namespace) and holders.is_there(ctx, "global", holder.items[0], key, value):
         return NONE
-    if class_of(holder) in (list, dict) and _holds(ctx, "index" if is_sequence(holder) else "item", holder, key, value):
+    if class_of(holder) in (list, dict) and holders.is_there(
+        ctx, "index" if is_sequence(holder) else "item", holder, key, value
+    ):
         return NONE
     return _stored(ctx, target, operands, {}, direct)
 
@@ -197,8 +201,16 @@ def _named(ctx: Context, name: Abstract) -> str:
     return str(ctx.constant(name, "the attribute's name"))
 
 
+def _get_attribute(
+    ctx: Context, target: Any, operands: Sequence[Abstract], named: Registers, direct: bool
+) -> Abstract | None:
+    if list(operands[1:]) == [Const("__dict__")] and (found := holders.attributes(ctx, operands[0])):
+        return found
+    return _tensors_attribute(ctx, target, operands, named, direct) if operands and may_be_tensor(operands[0]) else None
+
+
 @_each_choice
-def _get_attribute(ctx: Context, _: Any, operands: Sequence[Abstract], __: Registers, ___: bool) -> Abstract | None:
+def _tensors_attribute(ctx: Context, _: Any, operands: Sequence[Abstract], __: Registers, ___: bool) -> Abstract | None:
     return methods.get_attribute(ctx, operands[0], _named(ctx, operands[1])) if is_tensor(operands[0]) else None
 
 
@@ -211,36 +223,65 @@ def _set_attribute(
         return done
     if isinstance(holder, External) and isinstance(value, External) and is_data(name):
         is_plain = not hasattr(guard_class(ctx, type(holder.example), concrete(name)), "fset")
-        if is_plain and not special_method(ctx, holder, "__setattr__") and _holds(ctx, "attribute", *operands):
+        if (
+            is_plain
+            and not special_method(ctx, holder, "__setattr__")
+            and holders.is_there(ctx, "attribute", *operands)
+        ):
             return NONE
     return _stored(ctx, target, operands, {}, direct)
 
 
 def _store_cell(ctx: Context, target: Any, operands: Sequence[Abstract], _: Registers, direct: bool) -> Abstract | None:
-    if _holds(ctx, "attribute", operands[0], Const("cell_contents"), operands[1]):
+    if holders.is_there(ctx, "attribute", operands[0], Const("cell_contents"), operands[1]):
         return NONE
     return _stored(ctx, target, operands, {}, direct)
 
 
-def _holds(ctx: Context, kind: ops.ReadKind, holder: Abstract, key: Abstract, value: Abstract) -> bool:
-    """Whether a store changes nothing, as in `self.weight -= ...`. After it the entry would no longer name the leaf."""
-    if not (isinstance(holder, External) and isinstance(value, External) and is_tensor(value) and is_data(key)):
-        return False
-    place = concrete(key)
-    if kind == "index" and (type(place) is not int or place < 0):
-        return False
-    is_there = peek(kind, holder.example, place, MISSING) is value.example
-    return is_there and holder.source is not None and externals.read(ctx, kind, holder, place) == value
-
-
 def _stored(ctx: Context, target: Any, operands: Sequence[Abstract], _: Registers, direct: bool) -> Abstract | None:
-    """What goes into one of Python's objects becomes an object here, so that it can be read back as a tensor."""
     is_display = target in (protocol.build_list, protocol.build_dict)
     if not (ctx.site in ctx.decisions.escaped if is_display else isinstance(operands[0], External)):
         return None
-    new = [x for x in operands if tensors.is_computed(x) and Parts(*x.items).history == NO_HISTORY]
-    given = [tensors.made(ctx, x) if isinstance(x, Virtual) and x in new else x for x in operands]
-    return calls.call(ctx, Const(target), given, {}, direct) if new else None
+    given = [holders.storable(ctx, x) for x in operands]
+    return None if given == list(operands) else calls.call(ctx, Const(target), given, {}, direct)
+
+
+def _keyed(access: Callable[..., Abstract], otherwise: _Call | None = None) -> _Call:
+    """For a function of a dict and a key, and perhaps a value."""
+
+    def call(
+        ctx: Context, target: Any, operands: Sequence[Abstract], named: Registers, direct: bool
+    ) -> Abstract | None:
+        if len(operands) in (2, 3) and (entry := holders.Entry.of(ctx, *operands[:2])):
+            return access(entry, *operands[2:])
+        return otherwise(ctx, target, operands, named, direct) if otherwise else None
+
+    return call
+
+
+def _contains(entry: holders.Entry) -> Abstract:
+    return entry.ctx.call(Const(operator.is_not), entry.find(lambda: Const(MISSING)), Const(MISSING))
+
+
+def _set_entry(entry: holders.Entry, value: Abstract) -> Abstract:
+    entry.set(value)
+    return NONE
+
+
+def _stop_gradient(ctx: Context, _: Any, operands: Sequence[Abstract], named: Registers, __: bool) -> Abstract | None:
+    tree = AbstractTree(ctx, [*operands, *named.values()][0])
+    if not any(map(may_be_tensor, tree.leaves)):
+        return None
+
+    def stopped(leaf: Abstract) -> Abstract:
+        return methods.detach(ctx, leaf) if is_tensor(leaf) else ctx.call(Const(stop_gradient), leaf)
+
+    return tree.rebuild([each_option(ctx, leaf, stopped) for leaf in tree.leaves], 0)
+
+
+def _id(ctx: Context, _: Any, operands: Sequence[Abstract], __: Registers, ___: bool) -> Abstract | None:
+    is_callers = len(operands) == 1 and isinstance(operands[0], External) and is_tensor(operands[0])
+    return Virtual(id, tuple(operands)) if is_callers else None
 
 
 def _of_tensor(function: Callable[[Context, Abstract], Abstract]) -> _Call:
@@ -275,8 +316,14 @@ _HANDLERS: dict[Any, _Call] = {
     getattr: _get_attribute,
     iter: _of_tensor(lambda ctx, tensor: ctx.call(Const(_rows), tensor)),
     len: _of_tensor(methods.length),
-    operator.getitem: _get_item,
-    operator.setitem: _set_item,
+    id: _id,
+    vars: lambda ctx, _, operands, *__: holders.attributes(ctx, operands[0]) if operands else None,
+    dict.get: _keyed(lambda entry, default=NONE: entry.find(lambda: default)),
+    dict.setdefault: _keyed(lambda entry, default=NONE: entry.find(lambda: entry.set(default))),
+    operator.contains: _keyed(_contains),
+    operator.getitem: _keyed(holders.Entry.get, _get_item),
+    operator.setitem: _keyed(_set_entry, _set_item),
+    stop_gradient: _stop_gradient,
     protocol.store_cell: _store_cell,
     setattr: _set_attribute,
     Tensor: _construct,

@@ -81,6 +81,8 @@ class Operands:
             if isinstance(value, External):
                 tensors.guard_mode(ctx, value)
             self.found.append((value, own := tensors.parts_of(ctx, value, self.recording)))
+            if ctx.transforms and own.history != NO_HISTORY:
+                refuse("a tensor that requires grad inside grad, vmap or the like")
             self._add(own.history)
             return own.data
         if made_by(value, slice):

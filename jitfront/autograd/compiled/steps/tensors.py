@@ -39,7 +39,7 @@ from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.materialise import box, object_for
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.sources import Field
-from jitfront.specialise.state import EVERYTHING
+from jitfront.specialise.state import EVERYTHING, Snapshot
 from jitfront.specialise.templates import Phi, widened
 from jitfront.specialise.type_feedback import expect
 from jitfront.specialise.values import (
@@ -110,6 +110,10 @@ class Record:
     in_jitted_call: bool = False
     events: Counter[Hashable] = field(default_factory=Counter)
     """How often each thing has happened that ends what is remembered of a field."""
+    grads_read: set[Snapshot | None] = field(default_factory=set)
+    """The snapshots since which a `.grad` has been read."""
+    listed_models: dict[int, set[str]] = field(default_factory=dict)
+    """The names that `vars` has given, by the `id` of the object."""
     remembered: dict[Value, Abstract] = field(default_factory=dict)
 
 
@@ -158,7 +162,7 @@ def _at_entry(ctx: Context, value: Value) -> External:
     return tensor
 
 
-def _number(ctx: Context, kind: str, tensor: External) -> int:
+def number_of(ctx: Context, kind: str, tensor: External) -> int:
     if (number := ctx.entry.recall(memo := ("number", kind, tensor.value))) is None:
         number = ctx.entry.remember(memo, as_value(len(listed(ctx, kind))))
         ctx.entry.remember((kind, known(number)), tensor.value)
@@ -173,7 +177,7 @@ def introduce(ctx: Context, tensor: External) -> External:
         entry.guard(entry.identical(first, tensor.value), EntryGuard(Expects.FACT, tensor.source, fact))
         return _at_entry(ctx, first)
     record_of(ctx).remembered[first] = tensor
-    _number(ctx, "tensor", tensor)
+    number_of(ctx, "tensor", tensor)
     return tensor
 
 
@@ -242,7 +246,7 @@ def leaf_number(ctx: Context, tensor: External) -> int | None:
     if tensor.source is None:
         refuse("a leaf that only the run can name")
     rely_on(ctx, tensor, ("is a leaf with no hooks", True), lambda b: _is_plain_leaf(b, tensor.value))
-    return _number(ctx, "leaf", tensor)
+    return number_of(ctx, "leaf", tensor)
 
 
 # Fields
@@ -255,7 +259,7 @@ def _era(ctx: Context) -> Hashable:
 
 def _subject(ctx: Context, tensor: External, name: str) -> str:
     """For `State.changed`. A tensor that the entry does not have may be any."""
-    return name if tensor.source is None else f"{name} of tensor {_number(ctx, 'tensor', tensor)}"
+    return name if tensor.source is None else f"{name} of tensor {number_of(ctx, 'tensor', tensor)}"
 
 
 def _key(ctx: Context, tensor: External, name: str) -> Hashable:
@@ -290,10 +294,23 @@ def _write(ctx: Context, holder: Value, name: str, value: Value, kind: ops.Holde
 
 def store(ctx: Context, tensor: External, name: str, value: Abstract) -> None:
     _write(ctx, tensor.value, name, box(ctx, value))
-    ctx.side_effect()
+    if not (name == "_grad" and value == NONE and _may_clear_again(ctx)):
+        ctx.side_effect()
     ctx.note_changes(subject := _subject(ctx, tensor, name))
     record_of(ctx).events.update([subject, ("any", name)])
     _remember(ctx, tensor, name, value)
+
+
+def _may_clear_again(ctx: Context) -> bool:
+    """Whether Python could redo all since the snapshot, with a `.grad` that is already None.
+
+    Programs clear them between the loss and `backward`, where Python cannot resume.
+    """
+    if (snapshot := ctx.state.snapshot) is None or snapshot in record_of(ctx).grads_read:
+        return False
+    loops = (x.region for at in ctx.position.chain() for x in at.activation.open_loops.values() if x.repeats)
+    in_generator = any(at.activation.inlined_iterators for at in ctx.position.chain())
+    return not in_generator and all(x.arguments and x.arguments[0].serial < snapshot.serial for x in loops)
 
 
 def _observed(ctx: Context, tensor: External, name: str, public_name: str) -> Abstract:
@@ -329,6 +346,7 @@ def counter_of(ctx: Context, tensor: External) -> Abstract:
 
 
 def grad_of(ctx: Context, tensor: External) -> Abstract:
+    record_of(ctx).grads_read.add(ctx.state.snapshot)
     if gradient := recalled(ctx, tensor, "_grad"):
         return gradient
     if (_FILLED, id(tensor.example)) not in ctx.decisions.fixed and _is_as_at_entry(ctx, tensor, "_grad"):
@@ -341,10 +359,8 @@ def grad_of(ctx: Context, tensor: External) -> Abstract:
 def set_grad(ctx: Context, tensor: External, value: Abstract) -> None:
     """One that the step fills is never taken from the entry, as it may be None in the first call only."""
     if value != NONE and tensor.source is not None:
-        filled = {(_FILLED, id(tensor.example))}
         if tensor.example._grad is None and ctx.entry.recall(("_grad", tensor.value)):
-            insist_on(ctx.decisions.fixed, filled)
-        ctx.decisions.fixed |= filled if tensor.example._grad is None else set()
+            insist_on(ctx.decisions.fixed, {(_FILLED, id(tensor.example))})
     store(ctx, tensor, "_grad", value)
 
 
