@@ -22,6 +22,26 @@ def product(a, b):
     return a @ b
 
 
+def solve(a, b):
+    return np.linalg.solve(a, b)
+
+
+def cholesky(a):
+    return np.linalg.cholesky(a)
+
+
+def sort(a):
+    return np.sort(a)
+
+
+def argsort(a):
+    return np.argsort(a)
+
+
+def top_ten(a):
+    return np.sort(np.argpartition(a, -10)[-10:])
+
+
 ARGUMENTS = {
     add: (RNG.random(8), RNG.random(8)),
     stencil: (np.ones((256, 256)), np.ones((256, 256)), 10),
@@ -29,6 +49,11 @@ ARGUMENTS = {
     common_subsequence: (RNG.integers(4, size=400), RNG.integers(4, size=400)),
     softmax: (RNG.normal(size=(256, 512)),),
     product: (RNG.random((256, 256)), RNG.random((256, 256))),
+    solve: (RNG.normal(size=(200, 200)), RNG.normal(size=200)),
+    cholesky: (np.cov(RNG.normal(size=(200, 400))),),
+    sort: (RNG.normal(size=10_000),),
+    argsort: (RNG.normal(size=10_000),),
+    top_ten: (RNG.normal(size=100_000),),
 }
 
 FIRST_CALL = """
@@ -86,6 +111,14 @@ def main():
                 compare(f"{work}: of the JIT for {sizes} sizes", function, rival, "<= 1.1")
         compare("a + b, 8 elements: of NumPy", add, lambda mode: operator.add, "<= 1")
         compare("a @ b, 256 x 256: of NumPy's BLAS", product, lambda mode: np.matmul, "none")
+        for work, function in {
+            "solve, 200 x 200": solve,
+            "cholesky, 200 x 200": cholesky,
+            "sort, 10,000": sort,
+            "argsort, 10,000": argsort,
+            "argpartition, the top 10 of 100,000": top_ten,
+        }.items():
+            compare(f"{work}: of NumPy", function, lambda mode, plain=function: plain, "none")
         scripts = {mode: FIRST_CALL.format(folder=folder, name=modules[mode].__name__) for mode in MODES}
         report("import and first call: of importing NumPy", in_new_processes(scripts, rounds=9), "<= 0.1")
 

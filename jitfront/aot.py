@@ -12,7 +12,7 @@ from jitfront.codegen.system import support
 from jitfront.codegen.system.host import LINUX
 from jitfront.export.aot import BuildError, Built, BuiltWithWheel
 
-__all__ = ["BuildError", "Built", "BuiltWithWheel", "build"]
+__all__ = ["BuildError", "Built", "build"]
 
 _Place = str | os.PathLike[str]
 

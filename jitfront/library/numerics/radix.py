@@ -79,7 +79,7 @@ def _set(pairs: Any, place: Any, pair: Any) -> None:
 def _sort(pairs: Any, spare: Any, ends: Any, runs: Any, first: Any, stop: Any) -> None:
     """Distribute the pairs into buckets, and those again, until each wanted bucket is short or has equal keys.
 
-    Insertion does the rest. A round divides the spread of a run's keys by 8 or more, so no pair is moved more than 22 times.
+    Insertion does the rest. A round divides the spread of a run's keys by 8 or more, so a pair is in at most 22.
     """
     _set(runs, 0, (0, len(pairs)))
     waiting = np.intp(len(pairs) > _SHORT)
