@@ -362,6 +362,7 @@ def test_what_a_step_leaves_behind(pair, mode):
     np.testing.assert_allclose(gradient.numpy(), Y / 12)
 
 
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
 def test_a_step_notices_what_has_changed_outside(pair):
     (p, q), step, seen = pair, jit(small_step), []
     step(p, q)

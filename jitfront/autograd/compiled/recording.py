@@ -15,6 +15,9 @@ from typing import Any, NoReturn
 from jitfront.autograd import operations
 from jitfront.autograd.backward import Backward
 from jitfront.autograd.compiled import tracing
+from jitfront.autograd.compiled.steps.holders import is_model
+from jitfront.autograd.compiled.steps.interception import Step
+from jitfront.autograd.compiled.steps.tensors import introduce
 from jitfront.autograd.compiled_node import Recorder, needs_gradient
 from jitfront.autograd.mode import no_grad
 from jitfront.autograd.operations import is_among
@@ -25,7 +28,7 @@ from jitfront.ir import ops
 from jitfront.ir.autodiff.activity import DataFlow, NoDerivative, can_vary
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.separate import Separation
-from jitfront.ir.builder import as_value, reference
+from jitfront.ir.builder import as_value, known, reference
 from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import OBJECT
@@ -37,7 +40,7 @@ from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.interpreter import run_inlined
 from jitfront.specialise.materialise import box
-from jitfront.specialise.naming import unsupported_dtype
+from jitfront.specialise.naming import unsupported_call, unsupported_dtype
 from jitfront.specialise.sources import Field
 from jitfront.specialise.state import Activation, Position, Registers
 from jitfront.specialise.values import NONE, Abstract, Array, Const, External, Object, Scalar, Virtual, lift, make_tuple
@@ -72,9 +75,15 @@ def wrap(ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> registr
     return registry.TailCall(Const(calls.construct), (Const(Tensor), *arguments), keywords)
 
 
-def _restart_as_step(ctx: Context) -> NoReturn:
-    from jitfront.autograd.compiled.steps.interception import Step
+@registry.rule(vars)
+def attributes(ctx: Context, model: Abstract, /) -> Abstract:
+    """A model may list its parameters before the function has met any."""
+    if ctx.interceptor is None and isinstance(model, External) and is_model(model.example):
+        _restart_as_step(ctx)
+    raise Unsupported(unsupported_call(vars))
 
+
+def _restart_as_step(ctx: Context) -> NoReturn:
     ctx.decisions.interceptor = functools.partial(Step, {})
     ctx.decisions.start_afresh()
 
@@ -82,8 +91,6 @@ def _restart_as_step(ctx: Context) -> NoReturn:
 @registry.rule(array_of)
 def observe_tensor(ctx: Context, tensor: External) -> Abstract:
     if ctx.interceptor:
-        from jitfront.autograd.compiled.steps.tensors import introduce
-
         return introduce(ctx, tensor)
     if ctx.policy.standalone:  # where there is no node to record
         _restart_as_step(ctx)
@@ -191,6 +198,8 @@ def _refuse_differences(
             ctx.b.location = op.location
             raise GiveUp(Reason.BESIDE_TENSORS("a side effect or a call to Python"))
         if isinstance(op, ops.Failure):
+            if any(isinstance(known(x), AttributeError) for x in op.values):
+                raise GiveUp(Reason.TENSOR("this use of a tensor"))
             op.become(ops.Plain())
     guarded = _guarded(ctx)
     families = [family for value in outputs if (family := primal.family(value)) not in outside]

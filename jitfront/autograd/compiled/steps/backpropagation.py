@@ -117,13 +117,16 @@ class _Span:
             for op in self.statements
             if isinstance(op, ops.Return) or (isinstance(op, ops.Jump) and op.target not in inner)
         ]
-        is_certain = not self._ways_out and not any(isinstance(op, ops.If) for _, op in self._path)
-        self.frees = is_certain and not call.retains_graph
-        """Whether the graph is freed on every path from its start."""
+        self._own = {x for op in self.statements for x in (*op.results, *(op.region.arguments if op.region else ()))}
 
-    def defines(self, value: Value) -> bool:
-        """If not, a value that depends on its marks is from an earlier iteration."""
-        return value.op in self.statements or any(op.region and value in op.region.arguments for op in self.statements)
+    def has_freed(self, value: Value, path: _Path) -> bool:
+        """Whether `backward` has run for a value that depends on its marks, by the statement at the end of a path."""
+        if self.call.retains_graph:
+            return False
+        if not self._ways_out and not any(isinstance(op, ops.If) for _, op in self._path):  # it always gets there
+            return path[-1][1] not in self.statements or value not in self._own  # or else it is an earlier iteration's
+        home = self._path[-1][0]
+        return value in self._own and path[-1][1] not in self.statements and any(x is home for x, _ in path)
 
     def _bounds(self) -> Iterator[tuple[Region, slice]]:
         """Its statements come in one piece for each region on the way down to `backward`."""
@@ -211,17 +214,17 @@ def _refuse_freed_graphs(ctx: Context, spans: Sequence[_Span]) -> None:
         freed.update(() if span.call.retains_graph else span.marks)
 
 
-def _refuse_live_graphs(ctx: Context, flow: _Histories, paths: Iterable[Op], spans: Sequence[_Span]) -> None:
+def _refuse_live_graphs(ctx: Context, flow: _Histories, paths: dict[Op, _Path], spans: Sequence[_Span]) -> None:
     """Python may only be given a tensor with a history once its graph has been freed."""
-    freeing = {mark: span for span in spans if span.frees for mark in span.marks}
+    freeing = {mark: span for span in spans for mark in span.marks}
     needed: dict[Value, set[_Span | None]] = {}
-    for op in paths:
+    for op, path in paths.items():
         if not isinstance(op, ops.Materialise) and op.effect is not Effect.PYTHON:
             continue
         for value in filter(flow.has_history, op.operands):
             if value not in needed:
                 needed[value] = set(map(freeing.get, flow.marks_of(value)))
-            if any(span is None or (op in span.statements and span.defines(value)) for span in needed[value]):
+            if not all(span and span.has_freed(value, path) for span in needed[value]):
                 if isinstance(op, ops.Exit):
                     why = BY_CODE[str(op.reason)].message
                     _refuse(ctx, op, f"a side effect before backward(), since Python may have to take over: {why}")
