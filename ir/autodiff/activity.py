@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 from jitfront.diagnostics.reasons import Diagnostic, Reason, Refusal
 from jitfront.ir import ops
+from jitfront.ir.autodiff.containers import ContainerOp, Get, container_of, items_of
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.rules import COMPLEX_RULES, SCALAR_RULES, STEPS, has_infinite_slope, rule_name
 from jitfront.ir.autodiff.surrogates import differentiated_operands
 from jitfront.ir.graph import Constant, Effect, Location, Op, Value, walk
 from jitfront.ir.structure import reached
-from jitfront.ir.types import ArrayType, ListType, ScalarType, Type
+from jitfront.ir.types import OBJECT, ArrayType, ListType, ScalarType, Type
 
 
 class NoDerivative(Refusal):
@@ -37,6 +38,7 @@ class DataFlow:
         self._later: dict[Value, list[Value]] = defaultdict(list)
         self._earlier: dict[Value, list[Value]] = defaultdict(list)
         self._operations = [x for op in primal.statements for x in (walk([op]) if isinstance(op, ops.Kernel) else [op])]
+        self._objects: dict[Value, Value] = defaultdict(lambda: Value(OBJECT))  # stands for all in a container
         for phi, values in primal.control.sources.items():
             self._link(values, [phi])
         for op in self._operations:
@@ -47,14 +49,16 @@ class DataFlow:
                     self._link([phi], [result])
             elif op.region is not None or stops(op) or not primal.inputs.isdisjoint(op.results):
                 continue
+            elif isinstance(op, ContainerOp):
+                self._link_items(op)
             elif op.effect is Effect.WRITES:
                 self._link(op.operands[1:], op.operands[:1])
             else:
                 self._link(self._passing(op), op.results)
 
     def holder(self, value: Value) -> Value:
-        """The node that stands for it: its variable, or its whole family if that is shadowed."""
-        return self.primal.family(value) if self.primal.is_shadowed(value) else self.primal.variable(value)
+        """The node that stands for it: its variable, or its whole group if that is shadowed."""
+        return self.primal.group(value) if self.primal.is_shadowed(value) else self.primal.variable(value)
 
     def following(self, sources: Iterable[Value]) -> Callable[[Value], bool]:
         """A test for whether a value depends on any of these."""
@@ -63,6 +67,18 @@ class DataFlow:
 
     def _passing(self, op: Op) -> Iterable[Value]:
         return op.operands
+
+    def _link_items(self, op: ContainerOp) -> None:
+        """The objects in a container, such as names and keys, do not vary just because the floats beside them do."""
+        container, objects = container_of(op), [x for x in items_of(op) if x.type == OBJECT]
+        if isinstance(op, Get):
+            self._link([container], [x for x in op.results if x.type != OBJECT])
+            self._link([self._objects[self.holder(container)]], objects)
+        elif isinstance(op, ops.ListLength):
+            self._link([container], op.results)
+        else:
+            self._link(op.operands, [container])
+            self._link(objects, [self._objects[self.holder(container)]])
 
     def _link(self, sources: Iterable[Value], targets: Sequence[Value]) -> None:
         holders = [self.holder(x) for x in sources if not isinstance(x, Constant) and self._counts(x.type)]

@@ -1,4 +1,4 @@
-"""Gives values *companions*, which go wherever they go: through jumps, into lists and out again.
+"""Gives values *companions*, which go wherever they go: through jumps, into containers and out again.
 
 Tangents are companions, and so are the shadows that hold adjoints. Two arrays that have them share memory exactly
 where their companions do, so writes through aliases need no analysis.
@@ -7,18 +7,19 @@ where their companions do, so writes through aliases need no analysis.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative, can_vary
+from jitfront.ir.autodiff.containers import ContainerOp, Get, RecordOp, container_of, fields_of, is_container, items_of
 from jitfront.ir.graph import Op, Region, Value
-from jitfront.ir.types import OBJECT, ArrayType, ListType, ScalarType, Type
+from jitfront.ir.types import MAX_RECORD_WORDS, OBJECT, ArrayType, ListType, ScalarType, Type, words_in
 
 
 def holds_floats(type: Type) -> bool:
-    """Whether a list's field of this type has one in the companion of the list."""
+    """Whether a container's field of this type has one in the companion of the container."""
     return can_vary(type) and type != OBJECT
 
 
@@ -64,13 +65,44 @@ class Companions(ABC):
         """The same operation on the companion of its first operand."""
         return op.copy([self._companion(op.operands[0]), *op.operands[1:]])
 
+    def _container(self, op: ContainerOp, put: Callable[[Value], Value]) -> list[tuple[Value, Value]]:
+        """Do the same to the companion of the container. Gives each item that has one there, with that."""
+        if not self._needs(container := container_of(op)):  # an array that it gives may still be written, or join others
+            self.of.update((x, self._zeros_like(x)) for x in op.results if (op, x) in self.primal.frozen and self._needs(x))
+            return []
+        items = [x for x in items_of(op) if holds_floats(x.type)]
+        if isinstance(op, ops.ListLength) or (isinstance(op, (Get, ops.RecordSet)) and not items):
+            return []
+        companions = [] if isinstance(op, Get) else list(map(put, items))
+        others = op.operands[: len(op.operands) - len(items_of(op))] if not isinstance(op, Get) else op.operands
+        if isinstance(op, ops.RecordNew):
+            copy: Op = ops.RecordNew(companions, op.layout, ("tuple",), None, op.cyclic)  # it never becomes an object
+        else:
+            copy = op.copy([*(self._companion(x) if is_container(x.type) else x for x in others), *companions])
+        if isinstance(copy, RecordOp):
+            self._lay_out(copy, op)
+        given = items if isinstance(op, Get) else op.results
+        results = self.b.emit(copy, *(self._type(x.type) for x in given)).results
+        if container in op.results:
+            self.of[container] = results[0]
+        return list(zip(items, results if isinstance(op, Get) else companions))
+
+    def _lay_out(self, copy: RecordOp, op: Op) -> None:
+        fields = fields_of(copy)
+        kept = [self._type(field) for field in fields if holds_floats(field)]
+        if sum(map(words_in, kept)) > MAX_RECORD_WORDS:
+            raise NoDerivative(Reason.GRADIENT_MEMORY("an instance with so many floats, in a container"), op)
+        copy.layout = str(ListType(tuple(kept)))
+        if not isinstance(copy, ops.RecordNew):
+            copy.place = sum(map(holds_floats, fields[: copy.place]))
+
     def _accompany(self, region: Region, outside: Iterable[Value]) -> None:
         self.b = ArrayBuilder(start := Region())
         for variable in outside:
             if self._needs(variable) and variable.op not in self.primal.statements:
-                if isinstance(variable.type, ListType):
+                if is_container(variable.type):
                     user = next(op for op in self.primal.statements if variable in op.operands)
-                    raise NoDerivative(Reason.GRADIENT_MEMORY("a list from outside the function"), user)
+                    raise NoDerivative(Reason.GRADIENT_MEMORY("a container or an instance from outside the function"), user)
                 self.of[variable] = self._from_outside(variable)
         self._extend(region)
         region.ops[:0] = start.ops

@@ -12,7 +12,8 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative
 from jitfront.ir.autodiff.clusters import couple_clusters
-from jitfront.ir.autodiff.companions import Companions, holds_floats
+from jitfront.ir.autodiff.companions import Companions
+from jitfront.ir.autodiff.containers import ContainerOp, Get
 from jitfront.ir.autodiff.matrices import GufuncDerivative
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.rules import FinalBuilder
@@ -75,11 +76,13 @@ class Linearisation(Companions):
 
     def _statement(self, op: Op) -> None:
         b = self.b = self._builder(self.b.region, op.location)
-        is_write = isinstance(op, (ops.ArrayWrite, ops.ListOp)) and not isinstance(op, ops.ListLength)
-        is_active = any(map(self._needs, op.operands[:1] if is_write else op.results))
+        is_active = any(map(self._needs, [op.array] if isinstance(op, ops.ArrayWrite) else op.results))
         if is_active and isinstance(op, ops.Fill):  # first, since it may read what the primal overwrites
             b.fill(self._companion(op.array), KernelTangent(b, op, self.activity, self._tangent).body())
         b.region.ops.append(op)
+        if isinstance(op, ContainerOp):
+            pairs = self._container(op, self._companion)
+            return self.of.update(pairs if isinstance(op, Get) else ())
         if not is_active or isinstance(op, ops.Fill):
             return
         match op:
@@ -89,8 +92,6 @@ class Linearisation(Companions):
                 b.store(self._companion(op.array), self._companion(op.value), op.indices)
             case ops.Gufunc():
                 self._gufunc(op)
-            case ops.ListOp():
-                self._list(op)
             case _:
                 self.of[op.results[0]] = self._definition(op)
 
@@ -106,8 +107,8 @@ class Linearisation(Companions):
                 return b.map(op.sizes, body, op.result.array_type.order)
             case ops.Reduce():
                 return KernelTangent(b, op, self.activity, self._tangent).total()
-            case ops.Alloc() | ops.ListNew():
-                return b.emit(op.copy(op.operands), self._type(op.result.type)).result
+            case ops.Alloc():
+                return b.emit(op.copy(op.operands), op.result.type).result
             case ops.Reshape() if self._may_differ(op) and not self.primal.is_intact(op):
                 raise NoDerivative(Reason.GRADIENT_MEMORY("what may be a view or a copy, and is then written"), op)
             case ops.Alias() | ops.Reshape():
@@ -124,15 +125,6 @@ class Linearisation(Companions):
             return b.clear(self._companion(op.array))
         found = GufuncDerivative(b, op, b.shape, lambda array: array).tangent(tangents)
         b.fill(self._companion(op.array), lambda at: b.load(found, at))
-
-    def _list(self, op: ops.ListOp) -> None:
-        copy = self._mirrored(op)
-        if isinstance(copy, (ops.ListAppend, ops.ListSet, ops.ListInsert)):
-            copy.row = [self._companion(x) for x in copy.row if holds_floats(x.type)]
-        elif isinstance(copy, (ops.ListExtend, ops.ListReplace)):
-            copy.source = self._companion(copy.source)
-        items = [x for x in op.results if holds_floats(x.type)]
-        self.of.update(zip(items, self.b.emit(copy, *(self._type(x.type) for x in items)).results))
 
 
 def _is_strided(value: Value) -> bool:

@@ -1,8 +1,9 @@
 """The *primal* is the region that is differentiated. This finds its variables, and which need shadow memory.
 
-A *variable* is what has an adjoint: a scalar, or an array or list that is not a view. An array that arrives by a jump,
-a reshape or out of a list is a variable of its own, as if it were a copy. That is right unless a write through one
-variable is read through another. Then all variables that are so connected, their *family*, are *shadowed*.
+A *variable* is what has an adjoint: a scalar, a container, or an array that is not a view. An array that arrives by a
+jump, a reshape or out of a container is a variable of its own, as if it were a copy. All that are so connected are a
+*family*. The copies are right unless a write through one variable is read through another, or a container holds them.
+Then their *group* is *shadowed*. That is the family, cut where an array that never changes again enters a container.
 """
 
 from __future__ import annotations
@@ -13,9 +14,10 @@ from collections.abc import Iterable, Sequence
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import AliasAnalysis, holds_memory
 from jitfront.ir.analysis.dependence import DependenceAnalysis
+from jitfront.ir.autodiff.containers import ContainerOp, Get, container_of, is_container, items_of
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value, walk
 from jitfront.ir.structure import loads_in
-from jitfront.ir.types import ListType
+from jitfront.ir.types import ArrayType
 
 DESCRIBING = (ops.Alias, ops.Dim, ops.Stride, ops.Writeable, ops.Same, ops.Unchanged)
 """The operations that take an array and touch none of its elements."""
@@ -34,6 +36,23 @@ def _makes_variable(op: Op) -> bool:
     return isinstance(op, ops.Part) or (isinstance(op, ops.Sized) and isinstance(op.base.op, ops.View))
 
 
+class _Partition:
+    """A union-find forest of arrays and containers."""
+
+    def __init__(self, aliases: AliasAnalysis) -> None:
+        self._origin, self._parents = aliases.origin, dict[Value, Value]()
+
+    def find(self, value: Value) -> Value:
+        value = self._origin(value)
+        while value in self._parents:
+            value = self._parents[value]
+        return value
+
+    def connect(self, values: Iterable[Value]) -> None:
+        roots = list(dict.fromkeys(self.find(x) for x in values if holds_memory(x)))
+        self._parents.update((other, roots[-1]) for other in roots[:-1])
+
+
 class Primal:
     """It takes the arrays from outside to be apart. The caller must check that for those that are written."""
 
@@ -49,13 +68,16 @@ class Primal:
         self.meets_python = len(new) < len(unboxed) or any(op.effect is Effect.PYTHON for op in self.statements)
         """Whether Python may read an array on the way, or hand one back as another variable."""
         self._uses: dict[Value, list[Op]] = defaultdict(list)
-        self._parents: dict[Value, Value] = {}  # the families, as a union-find forest
+        self._families, self._groups = _Partition(self.aliases), _Partition(self.aliases)
+        self.frozen: set[tuple[Op, Value]] = set()
+        """The arrays at which a group is cut, each with the statement that puts it in or gets it."""
         for op in (*self.statements, self._end):
             self._note(op)
         for phi, values in self.control.sources.items():
-            self._connect([phi, *values])
+            self._families.connect([phi, *values])
+            self._groups.connect([phi, *values])
         self.outside = [x for x in dict.fromkeys([*self._uses, *inputs]) if x in self.aliases.apart]
-        self._shadowed = self._shadowed_families()
+        self._shadowed = self._shadowed_groups()
 
     def variable(self, value: Value) -> Value:
         """The value itself, or what it is a view of."""
@@ -64,14 +86,14 @@ class Primal:
         return value
 
     def family(self, value: Value) -> Value:
-        """One variable that stands for all that jumps, reshapes and lists connect with this value."""
-        value = self.aliases.origin(value)
-        while value in self._parents:
-            value = self._parents[value]
-        return value
+        """One variable that stands for all that jumps, reshapes and containers connect with this value."""
+        return self._families.find(value)
+
+    def group(self, value: Value) -> Value:
+        return self._groups.find(value)
 
     def is_shadowed(self, value: Value) -> bool:
-        return holds_memory(value) and self.family(value) in self._shadowed
+        return holds_memory(value) and self.group(value) in self._shadowed
 
     def is_used(self, variable: Value) -> bool:
         return variable in self._uses
@@ -112,23 +134,24 @@ class Primal:
         used = self._variables([*op.operands, *(load.array for load in loads_in(op))])
         for variable in used:
             self._uses[variable].append(op)
-        if isinstance(op, ops.ListOp):
-            self._connect([*used, *op.results])
+        if isinstance(op, ContainerOp):
+            # What is got from a container that was made here needs the shadow that was put in with it.
+            if not isinstance(op, Get) or not self.aliases.buffers(container_of(op)) & ~self.aliases.from_python:
+                arrays = (x for x in items_of(op) if holds_memory(x) and isinstance(x.type, ArrayType))
+                self.frozen.update((op, x) for x in arrays if not self.dependences.is_overwritten(x, op))
+            self._families.connect(values := [*op.operands, *op.results])
+            self._groups.connect(x for x in values if (op, x) not in self.frozen)
 
-    def _connect(self, values: Sequence[Value]) -> None:
-        families = list(dict.fromkeys(self.family(x) for x in values if holds_memory(x)))
-        self._parents.update((other, families[-1]) for other in families[:-1])
-
-    def _shadowed_families(self) -> set[Value]:
+    def _shadowed_groups(self) -> set[Value]:
         members: dict[Value, list[Value]] = defaultdict(list)
         for variable in self._uses:
-            members[self.family(variable)].append(variable)
-        found = {self.family(x) for x in self._uses if isinstance(x.type, ListType)}
+            members[self.group(variable)].append(variable)
+        found = {self.group(x) for x in self._uses if is_container(x.type)}
         for op, written in self.writes:
-            if (family := self.family(written)) not in found:
-                live = (x for x in members[family] if x is not written and self._is_live_after(x, op))
+            if (group := self.group(written)) not in found:
+                live = (x for x in members[group] if x is not written and self._is_live_after(x, op))
                 if any(self.aliases.may_alias(written, x) for x in live):
-                    found.add(family)
+                    found.add(group)
         return found
 
     def _is_live_after(self, variable: Value, op: Op) -> bool:

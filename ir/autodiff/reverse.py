@@ -11,6 +11,7 @@ from jitfront.ir.autodiff.activity import Activity, NoDerivative
 from jitfront.ir.autodiff.adjoints import Adjoints, adjoint_type
 from jitfront.ir.autodiff.checkpoints import add_checkpoints
 from jitfront.ir.autodiff.clusters import couple_clusters
+from jitfront.ir.autodiff.containers import ContainerOp, Get, container_of, items_of
 from jitfront.ir.autodiff.equal_arms import merge_equal_arms
 from jitfront.ir.autodiff.kernels import KernelReverser
 from jitfront.ir.autodiff.matrices import GufuncDerivative
@@ -78,8 +79,8 @@ class Reversal:
             values = self.primal.control.owners[op.target].carried if isinstance(op, ops.Jump) else [*op.results]
             if isinstance(op, ops.AnyLoop):
                 values += op.carried
-            elif isinstance(op, (ops.ListAppend, ops.ListSet)):
-                values.append(op.rows)
+            elif isinstance(op, ContainerOp) and items_of(op) and not isinstance(op, Get):
+                values.append(container_of(op))
             if any(x in self.activity for x in values) or (op.region and not found.isdisjoint(op.region.ops)):
                 found.add(op)
         return found
@@ -219,8 +220,8 @@ class Reversal:
             case ops.Block():
                 self._arriving[op.body] = [adjoints.pop(result) for result in op.results]
                 self._segment(self.tape.first[op.body])
-            case ops.ListNew() | ops.ListOp():
-                self._list(op)
+            case _ if isinstance(op, ContainerOp):
+                self._items(op)
             case ops.Store():
                 if (adjoint := adjoints.get(self.primal.variable(op.array))) is not None:
                     self._move_out(adjoint, [self.tape.value(index) for index in op.indices], op.value)
@@ -280,9 +281,15 @@ class Reversal:
         for place, part in zip(active, parts):
             self._adjoints.add(op.inputs[place], part, owned=True)
 
-    def _list(self, op: Op) -> None:
-        for number, cell in self._shadows.cells.get(op, ()):
-            if not isinstance(op, ops.ListGet):
-                self._move_out(self.tape.value(cell), [], number)
-            elif (cotangent := self._adjoints.pop(number)) is not None:
-                self._adjoints.add_at(self.tape.value(cell), [], cotangent)
+    def _items(self, op: Op) -> None:
+        b, adjoints = self.b, self._adjoints
+        for item, cell in self._shadows.cells.get(op, ()):
+            if isinstance(op, Get):
+                if (cotangent := adjoints.pop(item)) is not None:
+                    adjoints.add_at(self.tape.value(cell), [], cotangent)
+            elif not isinstance(item.type, ArrayType):
+                self._move_out(self.tape.value(cell), [], item)
+            elif item in self.activity:
+                taken = b.copy_of(shadow := b.sized(self.tape.value(cell), self.tape.shape(item)))
+                b.clear(shadow)
+                adjoints.add(item, taken, owned=True)

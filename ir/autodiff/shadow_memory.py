@@ -1,7 +1,7 @@
 """Gives each shadowed array a *shadow* for its adjoint, which is its companion in the forward pass.
 
-So two variables have the same shadow exactly when they are the same array. A list's shadow is a list of its items'
-shadows, with an array of no axes, a *cell*, for each float.
+So two variables have the same shadow exactly when they are the same array. A container's shadow holds its items'
+shadows. A float, or an array that never changes again, is put in with a new one of its own: a *cell*.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import holds_memory
 from jitfront.ir.autodiff.activity import Activity, NoDerivative
-from jitfront.ir.autodiff.companions import Companions, holds_floats
+from jitfront.ir.autodiff.companions import Companions
+from jitfront.ir.autodiff.containers import ContainerOp, Get
 from jitfront.ir.builder import placeholder
 from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.types import ArrayType, ScalarType, Type
@@ -19,8 +20,8 @@ from jitfront.ir.types import ArrayType, ScalarType, Type
 class ShadowMemory(Companions):
     def __init__(self, region: Region, activity: Activity) -> None:
         super().__init__(activity)
-        self.cells: dict[Op, list[tuple[Value, Value]]] = {}  # the floats that each puts in or gets, with their cells
-        self.repeating: set[Value] = set()  # families in which several elements of a variable may be one
+        self.cells: dict[Op, list[tuple[Value, Value]]] = {}  # the items that each puts in or gets, with their cells
+        self.repeating: set[Value] = set()  # groups in which several elements of a variable may be one
         self._accompany(region, self.primal.outside)
 
     def is_view(self, op: Op) -> bool:
@@ -52,36 +53,29 @@ class ShadowMemory(Companions):
 
     def _statement(self, op: Op) -> None:
         self.b.region.ops.append(op)
-        if isinstance(op, ops.ListOp):
-            return self._list(op)
+        if isinstance(op, ContainerOp):
+            return self._items(op)
         for result in op.results:
             if self._needs(result) and self.primal.variable(result) is result:
                 self.of[result] = self._definition(result, op)
 
     def _definition(self, variable: Value, op: Op) -> Value:
-        if isinstance(op, ops.ListNew):
-            return self.b.emit(ops.ListNew(), self._type(variable.type)).result
         if self.is_view(op):
             return self._companion(variable)
         if isinstance(op, ops.Reshape) and not self.primal.is_intact(op):
             raise NoDerivative(Reason.GRADIENT_MEMORY("what may be a view or a copy, and is then written"), op)
         return self._zeros_like(variable)
 
-    def _list(self, op: ops.ListOp) -> None:
-        if not self._needs(op.rows) or isinstance(op, ops.ListLength):
-            return
-        b, copy = self.b, self._mirrored(op)
-        if isinstance(copy, (ops.ListAppend, ops.ListSet)):
-            items = [x for x in copy.row if holds_floats(x.type)]
-            copy.row = shadows = [
-                b.alloc(ArrayType(x.type, ()), (), zeroed=True)
-                if isinstance(x.type, ScalarType)
-                else self._companion(x)
-                for x in items
-            ]
-            b.emit(copy)
-        else:
-            items = [x for x in op.results if holds_floats(x.type)]
-            shadows = b.emit(copy, *(self._type(x.type) for x in items)).results
-            self.of.update((x, shadow) for x, shadow in zip(items, shadows) if holds_memory(x))
-        self.cells[op] = [(x, cell) for x, cell in zip(items, shadows) if isinstance(x.type, ScalarType)]
+    def _items(self, op: ContainerOp) -> None:
+        def has_cell(item: Value) -> bool:
+            return isinstance(item.type, ScalarType) or (op, item) in self.primal.frozen
+
+        def put(item: Value) -> Value:
+            if isinstance(item.type, ScalarType):
+                return self.b.alloc(ArrayType(item.type, ()), (), zeroed=True)
+            return self._zeros_like(item) if has_cell(item) else self._companion(item)
+
+        pairs = self._container(op, put)
+        if isinstance(op, Get):
+            self.of.update((item, shadow) for item, shadow in pairs if holds_memory(item))
+        self.cells[op] = [pair for pair in pairs if has_cell(pair[0]) and not (isinstance(op, Get) and pair[0] in self.of)]

@@ -16,7 +16,7 @@ from functools import partial
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import ABOUT_ONCE, is_costly, scalar_cost
-from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.arrays import ArrayBuilder, underlying
 from jitfront.ir.autodiff.elements import element_of
 from jitfront.ir.autodiff.shadow_memory import ShadowMemory
 from jitfront.ir.builder import as_value
@@ -43,7 +43,8 @@ class Segment:
 class Tape:
     def __init__(self, region: Region, shadows: ShadowMemory) -> None:
         self.region, self.primal = region, shadows.primal
-        self.shadows = {*shadows.of.values(), *(cell for cells in shadows.cells.values() for _, cell in cells)}
+        cells = (cell for cells in shadows.cells.values() for _, cell in cells)
+        self.shadows = {x for shadow in (*shadows.of.values(), *cells) for x in (shadow, underlying(shadow))}
         self.first: dict[Region, Segment] = {}
         self.rows: dict[Value, list[Value]] = {}  # each list, with the values in its fields
         self.loops: dict[ops.AnyLoop, Op] = {}  # each that is reversed, with its reverse

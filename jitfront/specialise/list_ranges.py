@@ -7,7 +7,7 @@ from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import ListType
 from jitfront.specialise import containers, hazards
-from jitfront.specialise.context import Context, has_python
+from jitfront.specialise.context import Context
 from jitfront.specialise.growing_lists import close_type
 from jitfront.specialise.values import Abstract, NativeList, thawed
 
@@ -15,7 +15,7 @@ from jitfront.specialise.values import Abstract, NativeList, thawed
 def rows_of(ctx: Context, sequence: Abstract) -> NativeList | None:
     """The native list that holds a list's or tuple's items, if its rows can be copied at once."""
     hazards.require_not_being_sorted(ctx, sequence)
-    return rows if isinstance(rows := thawed(sequence), NativeList) and has_python(ctx) else None
+    return rows if isinstance(rows := thawed(sequence), NativeList) and not ctx.policy.standalone else None
 
 
 def new_list_for(ctx: Context, *sources: Abstract) -> Abstract:

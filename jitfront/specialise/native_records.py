@@ -22,7 +22,7 @@ from jitfront.ir.graph import Op, Value
 from jitfront.ir.types import MAX_RECORD_WORDS, RECORD, ListType, Type, words_in
 from jitfront.specialise import hazards
 from jitfront.specialise.aborts import Diverged, Restart
-from jitfront.specialise.context import Context, has_python
+from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import Layout
 from jitfront.specialise.lattice import devirtualise, is_virtual_instance, join, keeps_origins, stored_template
 from jitfront.specialise.materialise import emit_materialised
@@ -224,7 +224,7 @@ def _layout_site(ctx: Context, instance: VirtualContainer) -> Site:
 
 
 def _is_possible_here(ctx: Context) -> bool:
-    return has_python(ctx) and ctx.b.kernel is None
+    return not ctx.policy.standalone and ctx.b.kernel is None
 
 
 def _escape(ctx: Context, record: NativeRecord) -> NoReturn:

@@ -57,13 +57,8 @@ def _restart_if_outdated(ctx: Context) -> None:
         raise Restart
 
 
-def complete(ctx: Context, body: Region, returned: Sequence[Abstract]) -> None:
-    """Tell the operations the types of the fields, how to box a record, and whether it may be on a cycle.
-
-    `returned` is all that the function's results hold.
-    """
-    if not ctx.layout_uses:
-        return
+def describe_uses(ctx: Context) -> None:
+    """Tell the operations so far the types of the fields, how to box a record, and whether it may be on a cycle."""
     _restart_if_outdated(ctx)
     described: dict[Site, ops.RecordNew] = {}
     for layout, op in ctx.layout_uses:
@@ -73,6 +68,13 @@ def complete(ctx: Context, body: Region, returned: Sequence[Abstract]) -> None:
             if isinstance(op, ops.RecordNew):
                 op.operands += model.values[len(op.values) :]
                 op.attributes = model.attributes.copy()
+
+
+def complete(ctx: Context, body: Region, returned: Sequence[Abstract]) -> None:
+    """`returned` is all that the function's results hold."""
+    if not ctx.layout_uses:
+        return
+    describe_uses(ctx)
     if unfit := _better_as_objects(ctx, body, returned):
         ctx.escape(unfit)
 

@@ -40,9 +40,10 @@ _MAX_NATIVE_DISPLAY = 64  # entries, each of which takes a call
 # Creation
 
 
-def may_be_native(ctx: Context) -> bool:
-    """For a table that is made here."""
-    return has_python(ctx) and creation_site(ctx) not in ctx.decisions.escaped
+def may_be_native(ctx: Context, cls: type = set) -> bool:
+    """For a table that is made here. Under a transform only a dict is, whose values may need derivatives."""
+    is_possible = not ctx.policy.standalone if issubclass(cls, dict) else has_python(ctx)
+    return is_possible and creation_site(ctx) not in ctx.decisions.escaped
 
 
 def real_table(ctx: Context, cls: type, content: Virtual, *arguments: Abstract) -> External:
@@ -53,7 +54,7 @@ def real_table(ctx: Context, cls: type, content: Virtual, *arguments: Abstract) 
 
 def new_table(ctx: Context, cls: type, *arguments: Abstract) -> Abstract:
     """`cls(*arguments)`, which is empty."""
-    if may_be_native(ctx):
+    if may_be_native(ctx, cls):
         return native_tables.create(ctx, cls, creation_site(ctx), arguments)
     return real_table(ctx, cls, Virtual(cls, arguments), *arguments)
 
@@ -64,7 +65,7 @@ def new_dict(ctx: Context, pairs: Sequence[tuple[Abstract, Abstract]]) -> Abstra
     is_stored = site in ctx.decisions.record_sites
     if is_stored and site not in ctx.decisions.escaped and (record := _as_record(ctx, pairs)):
         return record
-    if is_stored or site in ctx.decisions.escaped or (site in ctx.decisions.list_items and not has_python(ctx)):
+    if is_stored or site in ctx.decisions.escaped or (site in ctx.decisions.list_items and ctx.policy.standalone):
         made = real_table(ctx, dict, empty)
     else:
         made = new_table(ctx, dict) if site in ctx.decisions.list_items else ctx.allocate(dict, empty, site)
@@ -97,7 +98,7 @@ def _entries(ctx: Context, table: VirtualContainer, key: Abstract, *value: Abstr
         if ctx.must_be_native and ctx.short_loop in ctx.decisions.too_large:
             ctx.decisions.take_back(ctx.short_loop)  # a native dict takes restarts, which each differentiate again
         try_constant(ctx, key)
-        if len(items) > 2 * _MAX_NATIVE_DISPLAY or not has_python(ctx):
+        if len(items) > 2 * _MAX_NATIVE_DISPLAY or ctx.policy.standalone:
             ctx.escape([table])
         ctx.decisions.list_items.setdefault(table.site, None)
         ctx.decisions.list_loops.setdefault(table.site, set()).add(ctx.short_loop)

@@ -19,7 +19,7 @@ from jitfront.library.language.lists import drop_last, insert_at, item_at, put_a
 from jitfront.library.primitives import guard, is_iterator, offset, pick, require_class, require_type
 from jitfront.specialise import containers, external_writes, externals, hazards, in_place, list_ranges, native_records
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context, has_python
+from jitfront.specialise.context import Context
 from jitfront.specialise.examples import has_finaliser
 from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import intrinsic, overload, rule, unsplit_intrinsic
@@ -50,7 +50,7 @@ class _Deque(Model, reports=deque):
 
 @intrinsic
 def _new(ctx: Context, maxlen: Abstract) -> Abstract:
-    if has_python(ctx):
+    if not ctx.policy.standalone:
         with overriding(ctx, iterations=(*ctx.iterations, 0)):  # the list needs a site of its own
             items = list_ranges.new_list_for(ctx)
         if isinstance(items, NativeList) and (queue := native_records.new_instance(ctx, _Deque)):
