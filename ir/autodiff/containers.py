@@ -27,7 +27,7 @@ def items_of(op: Op) -> Sequence[Value]:
     if isinstance(op, (ops.ListAppend, ops.ListSet, ops.ListInsert)):
         return op.row
     if isinstance(op, (ops.RecordNew, ops.RecordSet)):
-        return op.values[: len(fields_of(op))]
+        return op.values
     return op.results if isinstance(op, Get) else ()
 
 

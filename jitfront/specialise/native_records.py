@@ -205,7 +205,8 @@ def _store(ctx: Context, record: NativeRecord, name: str, value: Abstract) -> No
 
 
 def _emit(ctx: Context, layout: Layout, op: Op, *types: Type) -> list[Value]:
-    """`record_completion.py` fills in its layout, since the type of a list in that may still be open."""
+    """`record_completion.py` gives it its layout again, since the type of a list in that may still be open."""
+    op.attributes["layout"] = str(layout.type)
     ctx.layout_uses.append((layout, op))
     return ctx.b.emit(op, *types).results
 
