@@ -211,15 +211,16 @@ def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[
     """Restart with these containers, each given with items that it holds, as native lists, records or objects."""
     decisions = ctx.decisions
     too_late = decisions.record_sites.copy()  # these are still in `__init__`, or have been seen from there
+    is_possible = not ctx.policy.standalone and ctx.b.kernel is None
     for ref, items in found:
         # A dict with names for keys is a record, whose values may each have a type of their own.
-        if ref.cls is dict and keeps_origins(ctx) and str not in map(class_of, items[::2]):
+        if ref.cls is dict and is_possible and str not in map(class_of, items[::2]):
             decisions.list_loops.setdefault(ref.site, set()).add(ctx.short_loop)
             decisions.list_items.setdefault(ref.site, None)
             continue
         if ref.cls is not list:
             may_be_record = (
-                (ref.cls is dict or is_virtual_instance(ref)) and keeps_origins(ctx) and ref.site not in too_late
+                (ref.cls is dict or is_virtual_instance(ref)) and is_possible and ref.site not in too_late
             )
             (decisions.record_sites if may_be_record else decisions.escaped).add(ref.site)
             continue

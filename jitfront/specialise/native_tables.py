@@ -16,13 +16,13 @@ from jitfront.ir.builder import as_value, placeholder, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.specialise import containers, hazards
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.control import either, only_if
 from jitfront.specialise.keys import has_native_hash, with_own_hash
 from jitfront.specialise.lattice import is_virtual_instance, list_type
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.templates import Phi, instantiate
-from jitfront.specialise.texts import work_on
+from jitfront.specialise.texts import is_text, work_on
 from jitfront.specialise.values import (
     DICTS,
     NONE,
@@ -133,7 +133,8 @@ def size(ctx: Context, table: Virtual) -> Value:
 def _require_native(ctx: Context, table: Virtual, key: Abstract, *held: Abstract) -> None:
     """Python's own table serves better for what compiled code could only hand back to Python."""
     is_opaque = any(type(x) is Object or made_by(x, protocol.make_function) for x in parts(make_tuple(held)))
-    if is_opaque or ctx.policy.standalone or not has_native_hash(ctx, key):
+    lacks_text = not has_python(ctx) and any(map(is_text, parts(key)))
+    if is_opaque or lacks_text or ctx.policy.standalone or not has_native_hash(ctx, key):
         ctx.escape([table])
     for part in parts(key):
         work_on(ctx, part)
