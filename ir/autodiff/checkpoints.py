@@ -54,7 +54,7 @@ def add_checkpoints(tape: Tape, backward: Region, outputs: Sequence[Value], is_f
     for depth in sorted(by_depth, reverse=True):  # to an outer loop, the checkpoints of an inner one are more tape
         primal = Primal(forward, list(tape.primal.inputs), outputs)
         for loop in by_depth[depth]:
-            if (slice := Slice(loop, primal, tape.rows, tape.shadows)).lists and slice.is_feasible():
+            if (slice := Slice(loop, primal, tape.rows, tape.shadows)).saves_memory() and slice.is_feasible():
                 Checkpoints(slice, tape, meter, backward, is_final)
 
 

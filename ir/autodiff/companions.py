@@ -67,8 +67,12 @@ class Companions(ABC):
 
     def _container(self, op: ContainerOp, put: Callable[[Value], Value]) -> list[tuple[Value, Value]]:
         """Do the same to the companion of the container. Gives each item that has one there, with that."""
-        if not self._needs(container := container_of(op)):  # an array that it gives may still be written, or join others
-            self.of.update((x, self._zeros_like(x)) for x in op.results if (op, x) in self.primal.frozen and self._needs(x))
+        if not self._needs(
+            container := container_of(op)
+        ):  # an array that it gives may still be written, or join others
+            self.of.update(
+                (x, self._zeros_like(x)) for x in op.results if (op, x) in self.primal.frozen and self._needs(x)
+            )
             return []
         items = [x for x in items_of(op) if holds_floats(x.type)]
         if isinstance(op, ops.ListLength) or (isinstance(op, (Get, ops.RecordSet)) and not items):
@@ -102,7 +106,9 @@ class Companions(ABC):
             if self._needs(variable) and variable.op not in self.primal.statements:
                 if is_container(variable.type):
                     user = next(op for op in self.primal.statements if variable in op.operands)
-                    raise NoDerivative(Reason.GRADIENT_MEMORY("a container or an instance from outside the function"), user)
+                    raise NoDerivative(
+                        Reason.GRADIENT_MEMORY("a container or an instance from outside the function"), user
+                    )
                 self.of[variable] = self._from_outside(variable)
         self._extend(region)
         region.ops[:0] = start.ops

@@ -78,4 +78,6 @@ class ShadowMemory(Companions):
         pairs = self._container(op, put)
         if isinstance(op, Get):
             self.of.update((item, shadow) for item, shadow in pairs if holds_memory(item))
-        self.cells[op] = [pair for pair in pairs if has_cell(pair[0]) and not (isinstance(op, Get) and pair[0] in self.of)]
+        self.cells[op] = [
+            pair for pair in pairs if has_cell(pair[0]) and not (isinstance(op, Get) and pair[0] in self.of)
+        ]

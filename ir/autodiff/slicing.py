@@ -109,6 +109,13 @@ class Slice:
                     return False
         return not any(map(self._may_lack_element, arrays))
 
+    def saves_memory(self) -> bool:
+        """Whether it computes an array for the tape, or else at least twice the values that are recorded for it."""
+        rows = (op.row for op in self.statements if isinstance(op, ops.ListAppend))
+        computed = [x for row in rows for x in row if not isinstance(x, Constant) and not self.is_foreign(x)]
+        recorded = [x for op in filter(self.is_recorded, self.statements) for x in op.results if x in self.values]
+        return any(map(_is_array, computed)) or len(computed) >= max(2 * len(recorded), 1)
+
     # The loop
 
     def _survey(self, owner: Op, targets: set[Region | None]) -> None:

@@ -219,9 +219,7 @@ def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[
             decisions.list_items.setdefault(ref.site, None)
             continue
         if ref.cls is not list:
-            may_be_record = (
-                (ref.cls is dict or is_virtual_instance(ref)) and is_possible and ref.site not in too_late
-            )
+            may_be_record = (ref.cls is dict or is_virtual_instance(ref)) and is_possible and ref.site not in too_late
             (decisions.record_sites if may_be_record else decisions.escaped).add(ref.site)
             continue
         decisions.list_loops.setdefault(ref.site, set()).add(ctx.short_loop)
