@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
-from jitfront.ir.autodiff.activity import Activity
+from jitfront.ir.autodiff.activity import Activity, DataFlow, can_vary
 from jitfront.ir.autodiff.elements import Element, element_of
 from jitfront.ir.autodiff.factorisations import SPECTRAL, block_places, resolution
 from jitfront.ir.autodiff.linear import real_part
@@ -24,12 +24,10 @@ from jitfront.ir.autodiff.stops import stopped
 from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.ir.autodiff.symmetry import AXES, Axis, Range, Scaling, Symmetry
 from jitfront.ir.builder import as_value, constant
-from jitfront.ir.graph import Op, Region, Value
+from jitfront.ir.graph import Op, Region, Value, walk
 from jitfront.ir.ranges import Affine, affine
 from jitfront.ir.structure import statements
 from jitfront.ir.types import F64
-
-Term = Callable[[Value], Value]
 
 
 def couple_clusters(region: Region, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
@@ -38,19 +36,20 @@ def couple_clusters(region: Region, inputs: Sequence[Value], outputs: Sequence[V
     if not found:
         return
     activity = Activity(Primal(region, inputs, outputs), inputs, outputs)
-    edits = _Edits(activity.primal)
+    edits = _Edits(region, activity.primal)
     for op in found:
         if op.unread is not None:  # it has been differentiated, and the rules tell the members of a cluster apart
             op.symmetric, op.unread = None, 0
         elif op in activity.primal.statements and op.inputs[0] in activity:
             _Coupler(Symmetry(op, activity, outputs), edits).run()
-    edits.apply(region)
+    edits.apply()
 
 
 class _Edits:
     """They are made at the end, so that all of the analysis sees the original."""
 
-    def __init__(self, primal: Primal) -> None:
+    def __init__(self, region: Region, primal: Primal) -> None:
+        self._regions = [region, *(op.region for op in region.walk() if op.region)]
         self.statement = {
             inner: op for op in primal.statements if isinstance(op, ops.Kernel) for inner in op.body.walk()
         }
@@ -64,13 +63,18 @@ class _Edits:
     def after(self, op: Op) -> ArrayBuilder:
         return ArrayBuilder(self._after[op], op.location)
 
-    def apply(self, region: Region) -> None:
+    def scope(self, start: Op) -> list[Op]:
+        """The statements that can use its results."""
+        (home,) = (region.ops for region in self._regions if start in region.ops)
+        return home[home.index(start) :]
+
+    def apply(self) -> None:
         for op, terms in self.terms.items():
             b = self.before(op)
             plain = op.value if isinstance(op, ops.Yield) else b.emit(op.copy(op.operands), op.result.type).result
             marked = with_surrogate(b, plain, reduce(b.add, terms, plain))
             op.become(ops.Yield(marked) if isinstance(op, ops.Yield) else ops.Cast(marked))
-        for each in (region, *[op.region for op in region.walk() if op.region]):
+        for each in self._regions:
             each.ops = [x for op in each.ops for x in (*self._before[op].ops, op, *self._after[op].ops)]
 
 
@@ -82,31 +86,39 @@ class _Coupler:
     def __init__(self, symmetry: Symmetry, edits: _Edits) -> None:
         self.symmetry, self.edits, self.op, self.packed = symmetry, edits, symmetry.op, symmetry.packed
         assert self.packed.op is not None
-        b = edits.after(self.packed.op)
+        b, self._scope = edits.after(self.packed.op), edits.scope(self.packed.op)
         self._sizes = b.shape(self.op.inputs[0])
         blocks = block_places(b, self.op.ufunc, self._sizes)
         self._values, (self._count,) = next(block for block in blocks if len(block[1]) == 1)
         self._coupling, self._trap = blocks[-2][0], blocks[-1][0]
         self._blocks = len(blocks)
+        self._has_cluster = self._any_repeats()
         self._companions: dict[tuple[Value, Value, bool], Value] = {}
 
     def run(self) -> None:
-        symmetry, read = self.symmetry, self.symmetry.read
-        try:  # also without symmetry, where the coupling is NaN, and so keeps a `g` of zero from masking the others
-            for scaling in symmetry.scalings:
-                self._scaling(scaling)
-            for fill in symmetry.diagonals:
-                self._diagonal(fill)
-        except _Unknown:
-            symmetry.holds = False
-        for part in symmetry.slices if symmetry.holds else ():
-            self._slice(part)
+        symmetry = self.symmetry
+        if symmetry.holds:
+            try:
+                self._couple()
+            except _Unknown:
+                symmetry.holds = False
+        if not symmetry.holds:
+            self._unmask()
         for part in symmetry.extremes:
             self._extreme(part)
-        read.update([self._blocks - 2] if symmetry.scalings or symmetry.diagonals else ())
-        read.update([self._blocks - 1] if symmetry.slices and symmetry.holds else ())
         self.op.symmetric = symmetry.holds
-        self.op.unread = sum(1 << block for block in range(self._blocks) if block not in read)
+        self.op.unread = sum(1 << block for block in range(self._blocks) if block not in symmetry.read)
+
+    def _couple(self) -> None:
+        symmetry = self.symmetry
+        symmetry.read.update([self._blocks - 2] if symmetry.scalings or symmetry.diagonals else ())
+        for scaling in symmetry.scalings:
+            self._scaling(scaling)
+        for fill in symmetry.diagonals:
+            self._diagonal(fill)
+        symmetry.read.update([self._blocks - 1] if symmetry.slices else ())
+        for part in symmetry.slices:
+            self._slice(part)
 
     # The packed array
 
@@ -132,6 +144,11 @@ class _Coupler:
         is_close = b.at_most(b.apply("absolute", b.subtract(left, right)), noise)
         completes = b.all(b.greater(place, self._count), b.less(place, b.maximum(*self._sizes)))
         return b.any(b.all(b.greater(place, 0), b.less(place, self._count), is_close), completes)
+
+    def _any_repeats(self) -> Value:
+        b = self.edits.after(next(op for op in self._scope if self.op in walk([op])))  # which may be a stack's loop
+        sizes = [*b.shape(self.packed)[:-2], self._count]
+        return b.reduce("maximum", sizes, lambda at: self._repeats(b, at[:-1], at[-1]))
 
     # The mixing of the eigenvectors
 
@@ -199,9 +216,10 @@ class _Coupler:
     def _mixed(self, b: ArrayBuilder, load: ops.Load, at: list[Value], number: int, axis: Axis) -> Value:
         """An element of the array times `X` along one of its axes. The sum is empty unless some eigenvalue repeats."""
         outer = self.edits.before(self.edits.statement[load])
-        sizes = [*outer.shape(self.packed)[:-2], self._count]
-        repeats = outer.reduce("maximum", sizes, lambda k: self._repeats(outer, k[:-1], k[-1]))
-        count, own = outer.select(repeats, outer.dim(load.array, number), 0), _built(b, axis.place, dict(zip(AXES, at)))
+        count, own = (
+            outer.select(self._has_cluster, outer.dim(load.array, number), 0),
+            _built(b, axis.place, dict(zip(AXES, at))),
+        )
 
         def term(along: list[Value]) -> Value:
             moved = [*at[:number], *along, *at[number + 1 :]]
@@ -242,6 +260,31 @@ class _Coupler:
         else:
             b, product = self.edits.after(op), op.operands[0]
             b.fill(product, lambda at: with_surrogate(b, x := b.load(product, at), b.add(x, term(b, x))))
+
+    def _unmask(self) -> None:
+        """A factor such as `log(w)` may be zero and still move. It must not hide the NaN of a cluster's vectors."""
+        activity = self.symmetry.activity
+        flow = DataFlow(activity.primal, can_vary, lambda op: op is self.op)
+        of_values, of_vectors = map(flow.following, self.symmetry.loads)
+
+        def taint(b: ArrayBuilder, factor: Value) -> Value:
+            zero, nan = (constant(x, factor.scalar_type) for x in (0, math.nan))
+            return b.select(b.all(self._has_cluster, b.equal(factor, zero)), b.multiply(factor, nan), zero)
+
+        def unmask_product(op: ops.Gufunc, factor: Value) -> None:
+            b = self.edits.after(op)
+            total = b.reduce("add", b.shape(factor), lambda at: taint(b, b.load(factor, at)))
+            b.fill(op.array, lambda at: with_surrogate(b, x := b.load(op.array, at), b.add(x, total)))
+
+        for op in walk(self._scope):
+            is_product = isinstance(op, ops.Gufunc) and op.ufunc == "numpy:matmul"
+            factors = op.operands[-2:] if is_product or op.name == "multiply" else []
+            for factor, other in zip(factors, factors[::-1]):
+                if of_values(factor) and not of_vectors(factor) and of_vectors(other) and factor in activity:
+                    if isinstance(op, ops.Gufunc):
+                        unmask_product(op, factor)
+                    else:
+                        self.edits.terms[op].append(taint(self.edits.before(op), factor))
 
     def _extreme(self, part: Range) -> None:
         """Equal shares of a tie would pass for a symmetric function, so the members of a cluster get unequal ones."""

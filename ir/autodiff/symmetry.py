@@ -108,6 +108,7 @@ class Symmetry:
         self.packed = self.primal.variable(op.array)
         self.holds = True
         self.read: set[int] = set()  # the blocks whose derivatives are needed
+        self.loads: tuple[list[Value], list[Value]] = [], []  # of the eigenvalues, and of the eigenvectors
         self.kinds: dict[Value, Kind] = {}  # of the scalars in kernels
         self.scalings: list[Scaling] = []
         self.diagonals: list[ops.Fill] = []  # each makes a diagonal matrix of a function of the eigenvalues
@@ -117,15 +118,14 @@ class Symmetry:
         self._writes = Counter(variable for _, variable in self.primal.writes)
         self._counts: dict[Value, Value] = {}  # of the indices of the current kernel
         self._inside: set[Value] = set()  # what that kernel computes
-        self._whole: set[Value] = set()  # the lengths of the outputs' spectral axes
+        self._whole: set[Value | None] = set()  # the lengths of the outputs' spectral axes
         b = ArrayBuilder(Region())
         self._blocks = block_places(b, op.ufunc, b.shape(op.inputs[0]))
         for statement in self.primal.statements:
             try:
                 self._statement(statement)
             except _Asymmetric:
-                written = statement.operands[:1] if statement.effect is Effect.WRITES else ()
-                self._fail(*statement.results, *written, *(statement.values if isinstance(statement, ops.Jump) else ()))
+                self._fail(*_given_by(statement))
         try:
             _require(not any(self.axes_of(x) for x in outputs if isinstance(x.type, ArrayType)))
         except _Asymmetric:
@@ -161,7 +161,8 @@ class Symmetry:
     def _settle(self, variable: Value, axes: Axes, writes: int) -> None:
         """Give a variable its type for good. Wherever it is in scope, so must be all that its places name."""
         if axes:
-            control, start = self.primal.control, self.primal.control.position.get(variable.op, 0)  # type: ignore[arg-type]
+            control = self.primal.control
+            start = control.position.get(variable.op, 0) if variable.op else 0
             named = [self.packed, *(term for axis in axes.values() for form in axis.place for term in form.terms)]
             _require(self._writes[variable] == writes and all(control.defined_at(x) < start for x in named))
             self._arrays[variable] = axes
@@ -176,10 +177,7 @@ class Symmetry:
         elif isinstance(op, ops.Gufunc) and op.ufunc == "numpy:matmul":
             self._product(op)
         elif not isinstance(op, ops.Break):  # whose values are looked at where they arrive
-            arrays = [self.axes_of(x) for x in op.operands if isinstance(x.type, ArrayType)]
-            if isinstance(op, ops.AnyLoop) and any(arrays):
-                self._fail(*op.carried)
-            _require(not any(arrays))
+            _require(not any(self.axes_of(x) for x in op.operands if isinstance(x.type, ArrayType)))
 
     def _written(self, op: ops.Fill | ops.Gufunc, axes: Axes, indices: Sequence[Value]) -> None:
         """The elements at `indices` have these axes. An array with any is written just once, and not read before."""
@@ -193,23 +191,17 @@ class Symmetry:
         forms = _base_indices(view, indices) if view else [affine(index) for index in indices]
         places = {next(iter(form.terms)): affine(x) for form, x in zip(forms, AXES) if _is_variable(form)}
         b = ArrayBuilder(Region())
-        sizes, covered = b.shape(variable), dict(zip(indices, b.shape(op.array)))
-        for index in axes:
-            _require(
-                all(
-                    form == affine(index) and size == covered[index]
-                    for form, size in zip(forms, sizes)
-                    if index in form.terms
-                )
-            )
+        covered = dict(zip(indices, b.shape(op.array)))
+        for form, size in zip(forms, b.shape(variable)):
+            for index in form.terms.keys() & axes.keys():
+                _require(form == affine(index) and size == covered[index])
         found = _moved(axes, places, AXES)
-        if any(forms.count(affine(index)) > 1 for index in axes):
+        if any(forms.count(affine(index)) > 1 for index in axes):  # as by `np.diag`
             if not isinstance(op, ops.Fill) or len(forms) != 2 or not maker.zeroed or _degrees(axes):
                 raise _Asymmetric
             (axis,), phase = found.values(), int(self.packed.array_type.element.kind == "c")
             row = tuple(substituted(form, {AXES[1]: affine(AXES[0])}) for form in axis.place)
             found = {AXES[0]: Axis(row, 1, -phase), AXES[1]: Axis(axis.place, 1, phase)}
-            self._settle(variable, found, writes=1)
             self.diagonals.append(op)
         self._settle(variable, found, writes=1)
 
@@ -222,9 +214,7 @@ class Symmetry:
         left, right = kinds
         if left.axes or right.axes:
             _require(all(x.array_type.rank == 2 for x in op.operands))
-            _require(
-                _INNER not in left.axes or left.axes[_INNER].degree == right.axes.get(_INNER, left.axes[_INNER]).degree
-            )
+            _require((_INNER in _degrees(left.axes)) == (_INNER in _degrees(right.axes)))  # only a kernel can scale
             inner = ArrayBuilder(Region()).dim(op.inputs[0], 1)
             self._written(op, self._closed(op, self._multiplied(left, right), {_INNER: inner}).axes, AXES[:2])
 
@@ -289,9 +279,8 @@ class Symmetry:
                 is_row = is_svd and number == 2
                 index, position = (row, affine(row).plus(start, -1)) if is_row else (column, affine(column))
                 phase = (-1 if is_row else len(moving)) * (self.packed.array_type.element.kind == "c")
-                self._whole.update(
-                    self._counts[x] for x in (moving if is_row else op.indices[-1:]) if x in self._counts
-                )
+                self._whole.add(self._counts.get(moving[0] if is_row else op.indices[-1]))
+                self.loads[len(moving)].append(op.result)
                 self.read.update([number] if op.result in self.activity else ())
                 return {index: Axis((*map(affine, stack), position), len(moving), phase)}
         self.read.update(range(len(self._blocks)) if op.result in self.activity else ())
@@ -316,15 +305,10 @@ class Symmetry:
             _degrees(x.axes) for value, x in zip(operands, kinds) if value.type is not BOOL and known(value) != 0
         ]
         _require(name in _LINEAR and all(other == first for other in others))
-        _require(
-            name not in ("complex", "real", "imag", "cast")
-            or op.result.scalar_type.kind == operands[0].scalar_type.kind
-            or not any(phase for _, phase in first.values())
-        )
-        sign = -1 if name == "conjugate" else 1
-        kind.axes.update(
-            {index: Axis(kind.axes[index].place, degree, sign * phase) for index, (degree, phase) in first.items()}
-        )
+        keeps_phases = op.result.scalar_type.kind == operands[-1].scalar_type.kind
+        for index, (degree, phase) in first.items():
+            _require(keeps_phases or not phase)
+            kind.axes[index] = Axis(kind.axes[index].place, degree, -phase if name == "conjugate" else phase)
         return kind
 
     def _multiplied(self, *kinds: Kind) -> Kind:
@@ -356,6 +340,13 @@ class Symmetry:
                 if not is_whole and (op.array if isinstance(op, ops.Gufunc) else op.result) in self.activity:
                     self.slices.append(Range(op, axis.place, index, counts[index]))
         return Kind(kept, kind.loose.difference(counts))
+
+
+def _given_by(op: Op) -> Sequence[Value]:
+    """Where the operands of a statement go."""
+    if isinstance(op, (ops.Jump, ops.AnyLoop)):
+        return op.values if isinstance(op, ops.Jump) else op.carried
+    return op.operands[:1] if op.effect is Effect.WRITES else op.results
 
 
 def _base_indices(view: ops.View, indices: Sequence[Value]) -> list[Affine]:

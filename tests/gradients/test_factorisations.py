@@ -181,10 +181,12 @@ def of_eigenvectors(a):
     return np.array([weighed(lowest @ lowest.T), weighed(top), linalg.eigh(a)[1][0, 0] ** 2])
 
 
-def term_by_term(a):
-    """It has a gradient, in a form that the analysis does not follow."""
+def not_followed(a):
+    """They have gradients, in forms that the analysis does not follow. At the identity each has a factor of zero."""
     w, v = linalg.eigh(a)
-    return np.array([sum(np.exp(w[k]) * v[0, k] * v[1, k] for k in range(len(w)))])
+    logarithms = np.log(w[np.argsort(-w)])
+    by_terms = sum(np.log(w[k]) * v[0, k] * v[1, k] for k in range(len(w)))
+    return np.array([by_terms, (v[:, ::-1] @ np.diag(logarithms) @ v[:, ::-1].T).sum()])
 
 
 def of_singular_values(a):
@@ -208,7 +210,7 @@ SPECIAL = {
     "on BLAS, nested and stacked": (lambda a: root(root(a) + a)[:, 0, 1], [(np.stack([np.eye(9)] * 2), "rr")]),
     "eigenvalues": (of_eigenvalues, [(EYE, "rnbnn"), (PAIR, "rrbnr")]),
     "eigenvectors": (of_eigenvectors, [(EYE, "nnn"), (PAIR, "rrn")]),
-    "term by term": (term_by_term, [(PAIR, "n"), (with_values([1, 1.001, 2, 3]), "r")]),
+    "not followed": (not_followed, [(np.eye(9), "nn"), (with_values(np.arange(1, 10)), "rr")]),
     "singular values": (
         of_singular_values,
         [
