@@ -1,5 +1,8 @@
 """A loaded graph in compiled code, and under transforms."""
 
+import os
+import subprocess
+import sys
 from collections import namedtuple
 from pathlib import Path
 
@@ -77,6 +80,15 @@ def test_each_graph_has_its_own_code(reloaded):
     for table in (np.ones(2), np.zeros(2)):
         loaded = reloaded(lambda x, table=table: (x * table).sum(), [VECTOR])
         assert apply(loaded, np.ones(2)) == table.sum() + 1 and (grad(loaded)(np.ones(2)) == table).all()
+
+
+def test_a_new_process_sees_a_new_file(tmp_path):
+    (tmp_path / "main.py").write_text("from jitfront import *\nprint(grad(load_ir('graph'))(1.0))")
+    variables = {**os.environ, "PYTHONPATH": str(HERE.parents[1]), "JITFRONT_CACHE_DIR": str(tmp_path / "cache")}
+    for factor in (2.0, 3.0):
+        save_ir(lambda x, factor=factor: x * factor, tmp_path / "graph", [float])
+        done = subprocess.run([sys.executable, "main.py"], cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert done.stdout == f"{factor}\n"
 
 
 def objective(p, x):
