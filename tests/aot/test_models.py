@@ -122,7 +122,10 @@ def test_sorting_and_partitioning(shipped):
             for found in (parted, np.take_along_axis(a, places, 1)):
                 sides = np.sort(found[:, :k]), found[:, k, None], np.sort(found[:, k:][:, 1:])
                 np.testing.assert_array_equal(np.hstack(sides), np.sort(a))
-    assert [x.shape for x in shipped("orders")(np.zeros((0, 2)), 0)] == [(0, 2)] * 4
+    for shape in ((0, 2), (2, 0)):
+        assert [x.shape for x in shipped("orders")(np.zeros(shape), 5)] == [shape] * 4
+    with pytest.raises(ValueError, match="out of bounds"):
+        shipped("orders")(np.zeros((1, 2)), 2)
 
 
 def test_other_dtypes_and_what_follows_from_sorting(shipped):
@@ -173,7 +176,7 @@ def test_the_gradient_of_solvers_and_a_sort(shipped):
 def test_the_other_transforms(shipped):
     u, points = RANDOM.random(3), RANDOM.random((2, 3)) + 0.5
     assert_close(shipped("derivatives")(u, points), models.derivatives(u, points))
-    with pytest.raises((TypeError, ValueError), match="shape"):
+    with pytest.raises(TypeError, match="shape"):
         shipped("derivatives")(u, points.T)
     u = RANDOM.random(200)  # whose tape is large enough for checkpoints
     assert_close(shipped("long_gradient")(u), models.long_gradient(u))

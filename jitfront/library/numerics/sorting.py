@@ -76,8 +76,10 @@ def sorted_row(rows: Any, index: Any) -> Any:
 def reorder(a: Any, axis: int, kind: Any = None, kth: Any = None) -> None:
     """Sort in place or, given `kth`, partition. All that moves values by their order comes through here."""
     is_short = kth is None and kind is None and a.dtype.kind in "biuf" and known_at_most(a.shape[axis], _SHORT_ROW)
-    # A gradient can follow a gather, but not a call.
-    if not is_short if _is_standalone() else under_gradient() and a.dtype.kind == "f":
+    needs_gather = under_gradient() and a.dtype.kind == "f"  # a gradient can follow that, but not a call
+    if _is_standalone():
+        needs_gather = not is_short
+    if needs_gather:
         values = a.copy()
         order = argsort(values.copy(), axis, kind) if kth is None else _partitioning(values.copy(), kth, axis)
         a[...] = tabulate(a.shape, lambda i: at(values, replaced(i, axis, at(order, i))))
@@ -177,32 +179,36 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     return order_by(keys_of(a), axis, 0, a.shape[axis]) if _is_standalone() else order_of(a, axis, kind)
 
 
-def _checked_kth(kth: Any, count: int) -> Any:
-    places = np.asarray(kth)
+def _checked_kth(kth: Any, a: Any, axis: int) -> Any:
+    places, count = np.asarray(kth), a.shape[axis]
     if places.dtype.kind != "i" or places.ndim > 1:
         unsupported(Reason.OPTION, "this `kth`")
-    guard(((places >= -count) & (places < count)).all(), Reason.OUT_OF_RANGE)
+    is_inside = ((places >= -count) & (places < count)).all()
+    if not _is_standalone():
+        guard(is_inside, Reason.OUT_OF_RANGE)
+    elif a.size and not is_inside:
+        raise ValueError(f"kth out of bounds ({count})")
     return places if places.ndim else operator.index(kth)
 
 
 @overload(np.ndarray.partition)
 def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
     a, axis = _writeable_with_axis(a, axis)
-    reorder(a, axis, kth=_checked_kth(kth, a.shape[axis]))
+    reorder(a, axis, kth=_checked_kth(kth, a, axis))
 
 
 @overload(np.partition)
 def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
     a, axis = with_axis(a, axis)
     result = np.copy(a)
-    reorder(result, axis, kth=_checked_kth(kth, a.shape[axis]))
+    reorder(result, axis, kth=_checked_kth(kth, a, axis))
     return result
 
 
 @overload(np.argpartition, np.ndarray.argpartition)
 def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
     a, axis = with_axis(a, axis)
-    kth = _checked_kth(kth, a.shape[axis])
+    kth = _checked_kth(kth, a, axis)
     if _is_standalone():
         return _own_partitioning(a, kth, axis)
     return call_for_array(np.intp, a.shape, np.ndarray.argpartition, a, kth, axis)
