@@ -75,8 +75,8 @@ class Copier(Rebuilder):
                 region.arguments += self.phis(op.carried, None)
             self.copy(op.body.ops)
         b.location, copy = op.location, op.copy(operands, region)
-        copy.results = self.phis(op.results, copy)
         b.append(copy)
+        copy.results = self.phis(op.results, copy)
 
 
 def copied(statements: Sequence[Op]) -> tuple[Region, Copier]:

@@ -22,7 +22,7 @@ _OF_ONE_LANE = (
     ops.Same,
     ops.Unchanged,
 )  # their answers are of no use for a copy or a wider array
-_WITH_ROW = (ops.ListAppend, ops.ListSet, ops.ListInsert)
+WITH_ROW = (ops.ListAppend, ops.ListSet, ops.ListInsert)
 
 
 def aliases_in(body: Sequence[Op]) -> AliasAnalysis:
@@ -167,7 +167,7 @@ class Divergence:
         self._fields.update({place: found | buffers for place, found in self._fields.items() if found & buffers})
 
     def _list(self, op: ops.ListOp) -> None:
-        row = op.row if isinstance(op, _WITH_ROW) else []
+        row = op.row if isinstance(op, WITH_ROW) else []
         if self._vary(op.operands[: len(op.operands) - len(row)]):
             self.serial.add(op)
         self._share_fields(op.rows, *([op.source] if isinstance(op, (ops.ListExtend, ops.ListReplace)) else ()))

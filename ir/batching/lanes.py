@@ -1,132 +1,147 @@
-"""Builds the body of a loop for several lanes at once: what is uniform once, and what varies for each lane."""
+"""How the lanes of a varying value lie in one array, and how they pass through jumps and lists."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from jitfront.ir import ops
-from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.arrays import ArrayBuilder, Body
 from jitfront.ir.batching.copying import Copier
-from jitfront.ir.batching.divergence import Divergence
-from jitfront.ir.batching.stacks import Stacks
-from jitfront.ir.builder import placeholder
+from jitfront.ir.batching.divergence import WITH_ROW, Divergence
+from jitfront.ir.builder import as_value, known, placeholder
 from jitfront.ir.graph import Constant, Op, Region, Value
-from jitfront.ir.structure import is_check
-from jitfront.ir.types import ListType, Type
+from jitfront.ir.types import ArrayType, ListType, ScalarType, Type
+from jitfront.records import NamedTuple
+
+T = TypeVar("T")
+
+ByLane = Callable[[Value, list[Value]], Value]
+"""Builds an element from its lane and its other indices."""
+
+_IN_REGISTERS = 16  # lanes, as many as unrolling takes
 
 
-class Lanes(Copier, ABC):
-    """Control flow and lists. A varying value is held in *parts*, and a subclass says what those are."""
+class Strip(NamedTuple):
+    """The iterations from `start` on. The axis of their lanes is the last and fastest if `is_innermost`, else first."""
 
-    def __init__(self, b: ArrayBuilder, divergence: Divergence, failed: Region | None) -> None:
+    start: Value
+    width: Value
+    is_innermost: bool
+
+
+class Lanes(Copier):
+    def __init__(self, b: ArrayBuilder, divergence: Divergence, strip: Strip, failed: Region | None) -> None:
         super().__init__(b, failed=failed)
-        self.divergence = divergence
-        self.held: dict[Value, Sequence[Value]] = {}  # the parts of each varying value
+        self.divergence, self.start, self.width = divergence, strip.start, strip.width
+        self.shift = int(not strip.is_innermost)  # of the other axes
+        self.wide = {divergence.index: b.map([self.width], lambda at: b.add(self.start, at[0]))}
+        """The array of each varying value."""
+        passing = (ops.Jump, ops.AnyLoop, ops.ListOp)
+        passed = (x for op in divergence.in_lockstep() if isinstance(op, passing) for x in op.operands)
+        self._passes_views = any(x in divergence.varying and divergence.is_written(x) and _is_view(x) for x in passed)
 
-    @abstractmethod
-    def types(self, type: Type) -> list[Type]:
-        """Those of the parts of a varying value in a jump or a list."""
+    # The new axis
 
-    @abstractmethod
-    def parts(self, old: Value) -> Sequence[Value]:
-        """With those types, even for a value that is uniform."""
+    def beside(self, lane: T, others: Sequence[T]) -> list[T]:
+        return [lane, *others] if self.shift else [*others, lane]
 
-    @abstractmethod
-    def statement(self, op: Op) -> None:
-        """Build one that varies, and define its results."""
+    def lane_axis(self, rank: int) -> int:
+        return 0 if self.shift else rank
 
-    @abstractmethod
-    def in_any_lane(self, condition: Value) -> Value: ...
+    def wide_type(self, type: Type, dense: bool = True) -> ArrayType:
+        if isinstance(type, ScalarType):
+            return ArrayType(type, (0,))
+        assert isinstance(type, ArrayType)
+        order = self.beside(self.lane_axis(type.rank), [axis + self.shift for axis in type.order])
+        return ArrayType(type.element, tuple(order), dense)
 
-    @abstractmethod
-    def store(self, stacks: Stacks) -> None:
-        """Write the results of these lanes."""
+    def by_lane(self, element: ByLane) -> Body:
+        return lambda at: element(at[0], at[1:]) if self.shift else element(at[-1], at[:-1])
 
-    def build(self, op: Op) -> Sequence[Value]:
-        b, divergence = self.builder, self.divergence
-        if op in divergence.serial or op in divergence.statements:
-            self.statement(op)
-        elif isinstance(op, ops.If) and op.condition in divergence.varying:
-            assert self.failed is not None and is_check(op)
-            with b.when(self.in_any_lane(op.condition)):
-                b.emit(ops.Break([], self.failed))
-        elif isinstance(op, (ops.ListNew, ops.ListOp)):
-            self._list(op)
-        else:
-            return super().build(op)
-        return []
+    def map(self, type: Type, sizes: Sequence[Value], element: ByLane) -> Value:
+        """The array for a value of this type and these sizes."""
+        return self.builder.map(self.beside(self.width, sizes), self.by_lane(element), self.wide_type(type).order)
+
+    def sizes(self, old: Value) -> list[Value]:
+        """Those of one lane."""
+        if isinstance(old.type, ScalarType):
+            return []
+        if old not in self.wide:
+            return self.builder.shape(self.value(old))
+        return self.builder.shape(self.wide[old])[self.shift :][: old.array_type.rank]
+
+    def load(self, old: Value, lane: Value, at: Sequence[Value] = ()) -> Value:
+        """One element of any value."""
+        if old is self.divergence.index:
+            return self.builder.add(self.start, lane)
+        if old in self.wide:
+            return self.builder.load(self.wide[old], self.beside(lane, at))
+        return self.value(old) if isinstance(old.type, ScalarType) else self.builder.load(self.value(old), at)
+
+    # Jumps and lists. A few numbers pass one by one, and so stay in registers where an array would be allocated.
+
+    def _is_spread(self, type: Type) -> bool:
+        return isinstance(type, ScalarType) and 0 < (known(self.width) or 0) <= _IN_REGISTERS
+
+    def _types(self, type: Type) -> list[Type]:
+        """Those that a varying value passes as. Each lane of a view may be dense when the whole is not."""
+        if self._is_spread(type):
+            return [type] * int(known(self.width))
+        return [self.wide_type(type, isinstance(type, ArrayType) and type.dense and not self._passes_views)]
+
+    def _uniform_type(self, old: Value) -> Type:
+        """A list is one for all lanes, with wider fields."""
+        if not isinstance(old.type, ListType):
+            return old.type
+        fields = zip(old.type.fields, self.divergence.varying_fields(old))
+        return ListType(tuple(part for type, varies in fields for part in (self._types(type) if varies else [type])))
+
+    def _as_varying(self, old: Value) -> list[Value]:
+        b, (type, *_) = self.builder, self._types(old.type)
+        if not isinstance(type, ArrayType):
+            return [self.load(old, as_value(lane)) for lane in range(known(self.width))]
+        if isinstance(old, Constant) and isinstance(old.type, ArrayType):
+            return [placeholder(type)]
+        wide = self.wide.get(old)
+        if wide is None or wide.array_type.order != type.order or (type.dense and not wide.array_type.dense):
+            wide = self.map(old.type, self.sizes(old), partial(self.load, old))  # nothing writes such an array
+        return [wide if wide.type == type else b.sized(wide, b.shape(wide), type)]
 
     def passed(self, olds: Sequence[Value], phis: Sequence[Value]) -> list[Value]:
         found: list[Value] = []
         for old, phi in zip(olds, phis):
-            if isinstance(old, Constant) and isinstance(old.type, ListType):
-                found.append(placeholder(self._uniform_type(phi)))
+            if phi in self.divergence.varying:
+                found += self._as_varying(old)
             else:
-                found += self._spread(old, phi in self.divergence.varying)
+                is_absent = isinstance(old, Constant) and isinstance(old.type, ListType)
+                found.append(placeholder(self._uniform_type(phi)) if is_absent else self.value(old))
         return found
 
     def phis(self, olds: Sequence[Value], op: Op | None) -> list[Value]:
-        found: list[Value] = []
+        b, found = self.builder, list[Value]()
         for old in olds:
-            if old in self.divergence.varying:
-                found += self.held.setdefault(old, [Value(type, op) for type in self.types(old.type)])
-            else:
+            if old not in self.divergence.varying:
                 self.new[old] = Value(self._uniform_type(old), op).within(old.low, old.high)
                 found.append(self.new[old])
+                continue
+            found += (parts := [Value(type, op) for type in self._types(old.type)])
+            self.wide[old] = b.alloc(self.wide_type(old.type), [self.width]) if self._is_spread(old.type) else parts[0]
+            for lane, part in enumerate(parts if self._is_spread(old.type) else ()):
+                b.store(self.wide[old], part, [lane])
         return found
 
-    def _spread(self, old: Value, varies: bool) -> Sequence[Value]:
-        return self.parts(old) if varies else [self.value(old)]
-
-    def _uniform_type(self, old: Value) -> Type:
-        """A list is one for all lanes, with the parts of its varying fields."""
-        if not isinstance(old.type, ListType):
-            return old.type
-        fields = zip(old.type.fields, self.divergence.varying_fields(old))
-        return ListType(tuple(part for type, varies in fields for part in (self.types(type) if varies else [type])))
-
-    def _list(self, op: Op) -> None:
-        row = op.row if isinstance(op, (ops.ListAppend, ops.ListSet, ops.ListInsert)) else []
+    def list_operation(self, op: ops.ListNew | ops.ListOp) -> None:
+        row = op.row if isinstance(op, WITH_ROW) else []
         operands = self.values(op.operands[: len(op.operands) - len(row)])
         for old, varies in zip(row, self.divergence.varying_fields(op.operands[0]) if row else ()):
-            operands += self._spread(old, varies)
-        copy = op.copy(operands)
+            operands += self._as_varying(old) if varies else [self.value(old)]
+        self.builder.append(copy := op.copy(operands))
         copy.results = self.phis(op.results, copy)
-        self.builder.append(copy)
 
 
-class Jammed(Lanes):
-    """Unroll-and-jam: a part for each of a few lanes. Numbers stay in registers, and a constant index folds."""
-
-    def __init__(self, b: ArrayBuilder, divergence: Divergence, failed: Region | None, rows: Sequence[Value]) -> None:
-        super().__init__(b, divergence, failed)
-        self.rows = self.held[divergence.index] = rows
-
-    def types(self, type: Type) -> list[Type]:
-        return [type] * len(self.rows)
-
-    def parts(self, old: Value) -> Sequence[Value]:
-        return self.held.get(old) or [self.value(old)] * len(self.rows)
-
-    def _part(self, lane: int, old: Value) -> Value:
-        return self.parts(old)[lane]
-
-    def build(self, op: Op) -> Sequence[Value]:
-        if isinstance(op, ops.Dim):
-            return [self.builder.dim(self.parts(op.array)[0], op.axis)]
-        return super().build(op)
-
-    def statement(self, op: Op) -> None:
-        lanes = [Copier(self.builder, partial(self._part, k), self.failed) for k in range(len(self.rows))]
-        for lane in lanes:
-            lane.copy([op])
-        self.held.update((old, [lane.value(old) for lane in lanes]) for old in op.results)
-
-    def in_any_lane(self, condition: Value) -> Value:
-        return self.builder.any(*self.parts(condition))
-
-    def store(self, stacks: Stacks) -> None:
-        for lane, row in enumerate(self.rows):
-            stacks.store(self.builder, row, partial(self._part, lane))
+def _is_view(array: Value) -> bool:
+    while isinstance(array.op, (ops.Sized, ops.Reshape)):
+        array = array.op.operands[0]
+    return isinstance(array.op, ops.Alias)

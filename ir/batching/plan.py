@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Sequence
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import is_costly, kernel_cost, repeats
@@ -20,17 +19,16 @@ from jitfront.records import NamedTuple
 
 _SHORT = 8  # elements, along an axis that does not fill the vectors
 _WITHOUT_VECTORS = 4  # how much longer work takes along such an axis
-_MOST_JAMMED, _MOST_JAMMED_CODE = 5, 2500  # lanes, and operations in all of them
-_FEW_LANES, _MANY_LANES = 8, 128
-_LIVE_ARRAYS = 4  # as large as the largest
+_FEW_LANES, _INNERMOST_LANES, _MANY_LANES = 8, 32, 128
+_LIVE_ARRAYS = 8  # of the typical size
 _MOST_BYTES = 1 << 25  # of one array, whatever more lanes would save
 _GAIN_OF_BLAS = 64  # as `_Work` counts, which takes each operation of a kernel for one
 _WHILE_ITERATIONS = 100
 
 
 class Plan(NamedTuple):
-    layout: Literal["jammed", "innermost", "outermost"]
     width: int
+    is_innermost: bool
 
 
 class _Work:
@@ -38,37 +36,36 @@ class _Work:
 
     def __init__(self, divergence: Divergence, size: Callable[[Value], float]) -> None:
         self.divergence, self.size = divergence, size
-        self.uniform = self.short = self.long = self.serial = self.shared = 0.0
-        self.code, self.largest, self.longest = 0, 8.0, 1.0  # operations; bytes and elements of a varying array
-        self.needs_rows = self.has_inner_loop = self.has_tape = False
+        self.uniform = self.shared = self.serial = 0.0
+        self.short = self.long = 0.0  # along the last axis
+        self.largest, self.traffic = 8.0, 0.0  # the bytes of a varying array, and those of each kernel times its work
+        self.needs_rows = self.has_inner_loop = False
         for op in divergence.in_lockstep():
             if not is_check(op) and (op.region is None or isinstance(op, ops.Kernel) or op in divergence.serial):
                 self._add(op)
 
     def _add(self, op: Op) -> None:
-        divergence = self.divergence
-        loops = divergence.aliases.control.loops_around(op)
-        work = self._of(op) * math.prod(map(self._repeats, loops))
+        divergence, loops = self.divergence, self.divergence.aliases.control.loops_around(op)
+        work = self._of(op) * math.prod(map(self._repeats, loops)) * (_WITHOUT_VECTORS if self._is_short(op) else 1)
         if op not in divergence.statements and op not in divergence.serial:
-            if isinstance(op, (ops.Kernel, ops.Gufunc)) or is_costly(op):  # the rest hides behind what varies
-                self.uniform += work * (_WITHOUT_VECTORS if self._is_short(op) else 1)
-            self.has_tape |= isinstance(op, ops.ListAppend) and not divergence.varying.isdisjoint(op.row)
+            self.uniform += work if isinstance(op, (ops.Kernel, ops.Gufunc)) or is_costly(op) else 0
             return
-        self.code += sum(1 for _ in op.region.walk()) if op.region else 1
         self.has_inner_loop |= bool(loops)
+        self.needs_rows |= (op in divergence.serial or isinstance(op, ops.Gufunc)) and self._needs_rows(op)
         if isinstance(op, ops.NewArray):
-            self.longest = max(self.longest, elements := math.prod(map(self.size, op.sizes)))
-            self.largest = max(self.largest, elements * op.result.array_type.element.itemsize)
+            self.largest = max(self.largest, self._bytes(op.result, op.sizes))
         if is_shared(op, divergence):
             self.shared += work
         elif op in divergence.serial:  # a branch is often a rare remedy, but a loop is not
             self.serial += work if any(isinstance(inner, ops.AnyLoop) for inner in statements([op])) else 0
-        elif self._is_short(op):
-            self.short += work * _WITHOUT_VECTORS
         else:
-            self.long += work
-        if op in divergence.serial or isinstance(op, ops.Gufunc):
-            self.needs_rows |= self._needs_rows(op)
+            self.short, self.long = (
+                (self.short + work, self.long) if self._is_short(op) else (self.short, self.long + work)
+            )
+            self.traffic += work * (self._bytes(op.output, op.sizes) if isinstance(op, (ops.Map, ops.Fill)) else 8)
+
+    def _bytes(self, array: Value, sizes: Sequence[Value]) -> float:
+        return math.prod(map(self.size, sizes)) * array.array_type.element.itemsize
 
     def _needs_rows(self, op: Op) -> bool:
         """Whether it does more with the lane of an array than load and store its elements."""
@@ -102,17 +99,17 @@ def choose(divergence: Divergence, count: Value, size: Callable[[Value], float],
     """None if the plain loop is as good."""
     work = _Work(divergence, size)
     varying = work.short + work.long + work.serial + work.shared
-    shares = work.shared * _GAIN_OF_BLAS > varying or work.uniform * 8 > varying
+    has_products, typical = work.shared * _GAIN_OF_BLAS > varying, work.traffic / max(work.short + work.long, 1)
     is_innermost = work.short > work.long + work.shared and not work.needs_rows
-    if not must_batch and not shares and (not is_innermost or work.serial > work.short or work.has_tape):
+    cached = GENERIC.l2_cache / (max(typical, 1) * _LIVE_ARRAYS)
+    fills_vectors = work.serial < work.short + work.long and (is_innermost or cached >= _FEW_LANES * 2)
+    if not (must_batch or has_products or fills_vectors or work.uniform * _FEW_LANES > varying):
         return None
-    is_small = work.longest < _SHORT and work.code * min(count.high, _MOST_JAMMED) <= _MOST_JAMMED_CODE
-    if known(count) == 1 or (is_innermost and is_small and 0 < (known(count) or 0) <= _MOST_JAMMED):
-        return Plan("jammed", known(count))
-    width = GENERIC.l2_cache / (work.largest * _LIVE_ARRAYS)
-    least = _MANY_LANES // 2 if work.shared * _GAIN_OF_BLAS > varying else _FEW_LANES
-    width = min(max(width, least), _MANY_LANES, max(_MOST_BYTES / work.largest, 1))
-    return Plan("innermost" if is_innermost else "outermost", _even(count, 1 << int(math.log2(width))))
+    least = _MANY_LANES // 2 if has_products else _INNERMOST_LANES if is_innermost else _FEW_LANES
+    if work.has_inner_loop and not work.needs_rows:  # threads can only share such work by strips
+        cached = min(cached, count.high / _FEW_LANES)
+    width = min(max(cached, least), _MANY_LANES, max(_MOST_BYTES / work.largest, 1))
+    return Plan(_even(count, 1 << int(math.log2(width))), is_innermost)
 
 
 def _even(count: Value, width: int) -> int:
@@ -121,5 +118,5 @@ def _even(count: Value, width: int) -> int:
         return width
     if total <= width * 3 // 2:
         return max(int(total), 1)
-    fitting = (other for other in range(width * 3 // 2, width // 2, -1) if not total % other)
-    return min(fitting, key=lambda other: (other % 4 > 0, abs(other - width)), default=width)
+    fitting = (other for other in range(width * 3 // 4 + 1, width * 2) if not total % other)
+    return min(fitting, key=lambda other: (other % 2, abs(other - width)), default=width)

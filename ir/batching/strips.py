@@ -11,11 +11,11 @@ from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.batching.copying import Copier
 from jitfront.ir.batching.divergence import Divergence, aliases_in, has_effects
 from jitfront.ir.batching.factoring import factor
-from jitfront.ir.batching.lanes import Jammed, Lanes
+from jitfront.ir.batching.lanes import Strip
 from jitfront.ir.batching.plan import Plan, choose
 from jitfront.ir.batching.preaccumulation import preaccumulate
 from jitfront.ir.batching.stacks import Stacks
-from jitfront.ir.batching.widening import Widened
+from jitfront.ir.batching.widening import Widener
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Effect, Graph, Op, Region, Value, walk
 from jitfront.ir.structure import inputs_of, statements
@@ -71,7 +71,7 @@ def stack_in_one_strip(b: ArrayBuilder, body: Sequence[Op], index: Value, stacks
     plan = choose(divergence, stacks.count, size_estimate(), True)
     assert plan is not None
     _open(b, stacks, [], body, [index])
-    _lanes(b, divergence, plan, as_value(0), stacks.count, None, stacks)
+    _strip(b, divergence, Strip(as_value(0), stacks.count, plan.is_innermost), stacks)
     return stacks.close(b)
 
 
@@ -145,9 +145,9 @@ def _uniform_prefix(divergence: Divergence) -> tuple[list[Op], list[Op]]:
 
 
 def _in_order(
-    b: ArrayBuilder, divergence: Divergence, start: Value, count: Value, stacks: Stacks, **marks: bool
+    b: ArrayBuilder, divergence: Divergence, start: Value, count: Value, stacks: Stacks, independent: bool | None = None
 ) -> None:
-    with b.each_below(count, **marks) as offset:
+    with b.each_below(count, independent) as offset:
         copier = Copier(b)
         row = copier.new[divergence.index] = b.add(start, offset)
         copier.copy(divergence.body)
@@ -157,38 +157,26 @@ def _in_order(
 def _strips(b: ArrayBuilder, divergence: Divergence, plan: Plan, stacks: Stacks) -> None:
     count, width = stacks.count, plan.width
     if known(count) == width:
-        return _strip(b, divergence, plan, as_value(0), count, stacks)
+        return _strip(b, divergence, Strip(as_value(0), count, plan.is_innermost), stacks)
     with b.each_below(b.apply("floor_divide", b.add(count, width - 1), width)) as number:
         start = b.bounded(b.multiply(number, width), 0, count.high)
         is_whole = known(count) is not None and not known(count) % width
         size = as_value(width) if is_whole else b.bounded(b.minimum(width, b.subtract(count, start)), 1, width)
-        _strip(b, divergence, plan, start, size, stacks)
+        _strip(b, divergence, Strip(start, size, plan.is_innermost), stacks)
 
 
-def _strip(b: ArrayBuilder, divergence: Divergence, plan: Plan, start: Value, size: Value, stacks: Stacks) -> None:
+def _strip(b: ArrayBuilder, divergence: Divergence, strip: Strip, stacks: Stacks) -> None:
     """If a lane fails, the strip is done again in order, so that the error is that of the plain loop."""
+
+    def together(failed: Region | None) -> None:
+        lanes = Widener(b, divergence, strip, failed)
+        lanes.copy(divergence.body)
+        lanes.store(stacks)
+
     if not divergence.may_fail:
-        return _lanes(b, divergence, plan, start, size, None, stacks)
+        return together(None)
     with b.block() as done:
         with b.block() as failed:
-            _lanes(b, divergence, plan, start, size, failed, stacks)
+            together(failed)
             b.emit(ops.Break([], done))
-        _in_order(b, divergence, start, size, stacks, independent=False)
-
-
-def _lanes(
-    b: ArrayBuilder,
-    divergence: Divergence,
-    plan: Plan,
-    start: Value,
-    size: Value,
-    failed: Region | None,
-    stacks: Stacks,
-) -> None:
-    lanes: Lanes
-    if plan.layout == "jammed":
-        lanes = Jammed(b, divergence, failed, [b.add(start, lane) for lane in range(known(size))])
-    else:
-        lanes = Widened(b, divergence, failed, start, size, plan.layout == "innermost")
-    lanes.copy(divergence.body)
-    lanes.store(stacks)
+        _in_order(b, divergence, strip.start, strip.width, stacks, independent=False)

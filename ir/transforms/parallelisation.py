@@ -15,7 +15,7 @@ from jitfront.ir.ranges import Affine
 from jitfront.ir.structure import is_check, statements, usual_statements
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.strip_mining import StripRebuilder
-from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, ScalarType
+from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, ListType, ScalarType
 
 _LEAST_WORK, _WORTH_SAVING = 1 << 17, 1 << 21
 _MOST_ITERATIONS = 1 << 56
@@ -23,6 +23,7 @@ _FEW_ITERATIONS = 8  # which leave the threads to large kernels inside
 _STRIPS = 16  # so that a sixteenth of what is written is saved at a time, or more if that still fits the cache
 
 _ON_ARRAYS = (ops.Kernel, ops.Alloc, ops.Alias, ops.Reshape, ops.Dim, ops.Stride, ops.Writeable, ops.Load, ops.Store)
+_ON_LISTS = (ops.ListNew, ops.ListAppend, ops.ListGet, ops.ListSet, ops.ListLength, ops.ListTruncate)
 _CONTROL = (ops.Block, ops.If, ops.AnyLoop, ops.Jump, ops.Failure, ops.DeferSignals, ops.ResumeSignals)
 
 Footprint = list[Affine | None]
@@ -65,14 +66,15 @@ def _can_fail(region: Region) -> bool:
 
 
 def _needs_no_gil(loop: ops.For, dependences: DependenceAnalysis) -> bool:
-    """Whether it needs no Python, and an iteration only counts references to the buffers that it has made."""
-    private, buffers = dependences.made_in(loop.body.ops), dependences.aliases.buffers
+    """Whether it needs no Python, and an iteration only counts references to the arrays and lists that it has made."""
+    buffers, lists = dependences.aliases.buffers, [op.result for op in loop.body.walk() if isinstance(op, ops.ListNew)]
+    private = dependences.made_in(loop.body.ops) | buffers(*lists)
     for op in usual_statements(loop.body):
-        if not isinstance(op, (ops.ScalarOp, *_ON_ARRAYS, *_CONTROL)) and not _is_optional(op):
+        if not isinstance(op, (ops.ScalarOp, *_ON_ARRAYS, *_ON_LISTS, *_CONTROL)) and not _is_optional(op):
             return False
         may_copy = isinstance(op, ops.Reshape) and not op.array.array_type.c_contiguous
-        for counted in op.operands if may_copy or isinstance(op, (ops.Jump, ops.AnyLoop)) else ():
-            is_own = isinstance(counted.type, ArrayType) and not buffers(counted) & ~private
+        for counted in op.operands if may_copy or isinstance(op, (ops.Jump, ops.AnyLoop, ops.ListOp)) else ():
+            is_own = isinstance(counted.type, (ArrayType, ListType)) and not buffers(counted) & ~private
             if not (is_own or isinstance(counted.type, ScalarType)):
                 return False
     return True

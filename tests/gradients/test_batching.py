@@ -23,10 +23,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning", "ig
 def force(monkeypatch, layout):
     """Batch whatever can be, in strips of a few lanes, and take each kernel to be large."""
     monkeypatch.setattr(strips, "choose", lambda *given: plan.choose(*given[:-1], True))
-    monkeypatch.setattr(plan, "_MANY_LANES", 4)
+    monkeypatch.setattr(plan, "_MANY_LANES", 8 if layout == "constant" else 2)
     monkeypatch.setattr(plan, "_SHORT", 0 if layout == "outermost" else math.inf)
-    monkeypatch.setattr(plan, "_MOST_JAMMED", 7 if layout == "jammed" else 0)
-    monkeypatch.setattr(plan, "_MOST_JAMMED_CODE", math.inf)
     monkeypatch.setattr(preaccumulation, "_LEAST_ELEMENTS", 0)
     if layout == "outermost":
         monkeypatch.setattr(factoring, "_LEAST_SIDE", 0)
@@ -37,7 +35,7 @@ def force(monkeypatch, layout):
 def case(seed, tmp_path, monkeypatch):
     """A program that leaves its arguments alone, and a way to run compiled code."""
     program = written(RoughWriter(seed, 2 if seed % 5 == 2 else 1), tmp_path)["f"]
-    force(monkeypatch, ("outermost", "innermost", "jammed")[seed % 3])
+    force(monkeypatch, ("outermost", "innermost", "constant")[seed % 3])
 
     def function(x, y, m, s, n):
         x, m = x.copy(), m.copy()

@@ -35,7 +35,7 @@ def plans(monkeypatch):
 
     def choose(*given):
         found = plan.choose(*given)
-        chosen.append(found and found.layout)
+        chosen.append(found and ("innermost" if found.is_innermost else "outermost"))
         return found
 
     monkeypatch.setattr(strips, "choose", choose)
@@ -76,7 +76,7 @@ PROGRAMS = {
     "an index for each": (lambda x, k: (W @ x)[k] * W[k], [X, LABELS], ["outermost"]),
     "a place for each": (one_hot_row, [X, LABELS], ["outermost"]),
     "a loop on numbers": (orbit, [X.ravel()], ["innermost"]),
-    "a few loops on numbers": (orbit, [X[:3, 0]], ["jammed"]),
+    "a few loops on numbers": (orbit, [X[:3, 0]], ["innermost"]),
     "long rows": (lambda x: np.exp(x) / np.exp(x).sum(), [sample(3, 500)], [None]),
     "a while loop": (collatz, [np.arange(1, 30)], [None]),
     "a branch between arrays": (lambda x: x * 2 if x[0] > 1 else np.sort(x), [X], []),

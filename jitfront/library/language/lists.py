@@ -145,12 +145,17 @@ def _reserve(ctx: Context, sequence: Abstract, count: Abstract) -> None:
 
 # Slices
 
+_FEW_SLICED = 32
+
 
 def sliced(ctx: Context, sequence: Abstract, bounds: Virtual) -> Abstract:
     """A list of these items of a list or tuple."""
-    start, step, count = slice_range(ctx, bounds, containers.length(ctx, sequence))
+    start, step, count = slice_range(ctx, bounds, length := containers.length(ctx, sequence))
     if isinstance(sequence, VirtualContainer) and is_data(bounds):
         return containers.new_list(ctx, ctx.content(sequence).items[concrete(bounds)])
+    is_short = length.high <= _FEW_SLICED
+    if ctx.transforms and is_data(bounds) and is_short and (items := containers.known_items(ctx, sequence)):
+        return containers.new_list(ctx, items[concrete(bounds)])  # as in `layers[:-1]`, whose shapes then stay known
     if known(step) not in (1, -1):
         step = ctx.b.select(ctx.b.greater(count, 1), step, 1)
     if isinstance(sequence, External) and class_of(sequence) is list and has_python(ctx) and _is_long(count):
