@@ -9,6 +9,7 @@ from jitfront.ir import ops
 from jitfront.ir.analysis.cost import is_costly, kernel_cost, repeats
 from jitfront.ir.autodiff.primal import free_values
 from jitfront.ir.batching.divergence import Divergence
+from jitfront.ir.batching.stacks import Stacks
 from jitfront.ir.batching.widening import is_shared
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Op, Value
@@ -27,7 +28,8 @@ _WHILE_ITERATIONS = 100
 
 
 class Plan(NamedTuple):
-    width: int
+    width: int | None
+    """None for all iterations."""
     is_innermost: bool
 
 
@@ -95,9 +97,13 @@ def _sizes_of(array: Value) -> list[Value]:
     return list(array.op.sizes) if isinstance(array.op, ops.WithSizes) else []
 
 
-def choose(divergence: Divergence, count: Value, size: Callable[[Value], float], must_batch: bool) -> Plan | None:
+def choose(divergence: Divergence, stacks: Stacks, size: Callable[[Value], float], must_batch: bool) -> Plan | None:
     """None if the plain loop is as good."""
-    work = _Work(divergence, size)
+    if not divergence.serial and all(
+        isinstance(op, ops.Map) and op.result in stacks.results for op in divergence.statements
+    ):
+        return Plan(None, False)  # it needs no memory but that of the results
+    work, count = _Work(divergence, size), stacks.count
     varying = work.short + work.long + work.serial + work.shared
     has_products, typical = work.shared * _GAIN_OF_BLAS > varying, work.traffic / max(work.short + work.long, 1)
     is_innermost = work.short > work.long + work.shared and not work.needs_rows

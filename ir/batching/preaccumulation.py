@@ -22,7 +22,7 @@ from jitfront.ir.batching.expressions import Expressions, unmasked
 from jitfront.ir.batching.widening import PRODUCT
 from jitfront.ir.builder import constant, known
 from jitfront.ir.graph import Op, Region, Value
-from jitfront.ir.structure import statements
+from jitfront.ir.structure import index_counts, statements
 from jitfront.ir.types import F32, F64, ArrayType, c_order
 from jitfront.records import NamedTuple
 
@@ -85,6 +85,7 @@ class _Accumulator:
 
     def _statement(self, b: ArrayBuilder, op: Op, rest: Sequence[Op], region: Region, is_outermost: bool) -> None:
         self.s, self._found = self.expressions.scratch(), dict[Value, list[_Term]]()
+        self._extent = self._elements(index_counts([op]))
         if isinstance(op, (ops.ScalarOp, ops.Load)):
             terms = self._compute(op)
             if all(term.source is None and not term.summed for term in terms):
@@ -100,7 +101,7 @@ class _Accumulator:
         indices = [] if isinstance(op, ops.Reduce) else op.body.arguments
         terms = self._compute(op) if isinstance(op, ops.Reduce) else self._terms(op.yielded)
         offered = terms = self._tabulated(b, terms, indices)
-        sums = [term for term in terms if term.source is None and term.summed]
+        sums = [term for term in terms if term.source is None and self._is_scattered(term, indices)]
         is_large = self._elements([*indices, *{x for term in terms for x in term.summed}]) >= _LEAST_ELEMENTS
         if is_large and (is_outermost or _cost(terms) < self.expressions.varying_operations(op)):
             if sums and is_outermost and self._elements(indices) * self.size(self.count) <= self.most:
@@ -110,6 +111,10 @@ class _Accumulator:
         dense = [term for term in offered if term.source is not None]
         if output and len(dense) <= 1 and not any(term.summed for term in dense) and self._is_sparse(offered):
             self._offer(output, op, indices, offered)
+
+    def _is_scattered(self, term: _Term, indices: Sequence[Value]) -> bool:
+        """Else it is one element in each direction's row, which a `select` finds as quickly."""
+        return bool(term.summed) or not self.expressions.indices_in(indices, *term.place)
 
     def _elements(self, indices: Iterable[Value]) -> float:
         return math.prod(self.size(self.expressions.sizes[index]) for index in indices)
@@ -212,6 +217,9 @@ class _Accumulator:
                     array = op.base
                 case _:
                     return [own]
+        is_dense = any(term.source is not None and known(term.coefficient) is None for term in form.terms)
+        if is_dense and self._extent > self._elements(form.indices) * self.size(self.count):
+            return [own]  # as before a product, where it is cheaper to scale the vectors than the matrix
         value = self.expressions.element(s).at(form.indices, at).value
         return self._sum(
             [x._replace(place=tuple(map(value, x.place)), coefficient=value(x.coefficient)) for x in form.terms]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from jitfront.diagnostics.reasons import Diagnostic, Reason
@@ -34,9 +34,9 @@ class Stacks:
     def sizes(self) -> list[Value]:
         return [size for shape in self.shapes for size in shape]
 
-    def open(self, b: ArrayBuilder, are_shapes_known: bool) -> None:
-        """Before the loop."""
-        if are_shapes_known:  # but the checks on them may be yet to come
+    def open(self, b: ArrayBuilder, inside: Iterable[Value]) -> None:
+        """Before the loop, which defines the values `inside`."""
+        if set(self.sizes).isdisjoint(inside):  # but the checks on them may be yet to come
             self._arrays = self._allocate(b, lambda size: b.maximum(size, 0))
         else:
             self._list = b.emit(ops.ListNew(), ListType(tuple(self._types))).result

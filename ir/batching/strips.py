@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
+from functools import partial
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import CostModel
@@ -12,6 +13,7 @@ from jitfront.ir.batching.copying import Copier
 from jitfront.ir.batching.divergence import Divergence, aliases_in, has_effects
 from jitfront.ir.batching.factoring import factor
 from jitfront.ir.batching.lanes import Strip
+from jitfront.ir.batching.masks import masks_in_loops
 from jitfront.ir.batching.plan import Plan, choose
 from jitfront.ir.batching.preaccumulation import preaccumulate
 from jitfront.ir.batching.stacks import Stacks
@@ -30,33 +32,27 @@ def stack_iterations(b: ArrayBuilder, loop: ops.For, stacks: Stacks, is_linear: 
     *body, end = loop.body.ops
     if loop.results or has_effects(aliases_in(body)):
         hoisted, kept = _split(body, loop.body.arguments, _is_harmless)
-        _open(b, stacks, hoisted, kept, loop.body.arguments)
+        b.region.ops += hoisted
+        stacks.open(b, [*loop.body.arguments, *(x for op in kept for x in op.results)])
         loop.body.ops = kept
         with b.inside(loop.body):
             stacks.store(b, loop.index, lambda x: x)
         loop.body.ops.append(end)
         b.region.ops.append(loop)
         return stacks.close(b)
-    region, size = Region(ops=body), size_estimate()
-    _prune(region, stacks)
-    divergence = Divergence(region.ops, loop.index)
-    if is_linear and divergence.can_batch():
-        elements = size(stacks.count) * sum(math.prod(map(size, shape)) for shape in stacks.shapes)
-        preaccumulate(region, divergence, stacks.count, elements, size)
-        _prune(region, stacks)
-        divergence = Divergence(region.ops, loop.index)
-    if divergence.can_batch():
-        factor(region, divergence, size)
-        _prune(region, stacks)
-        divergence = Divergence(region.ops, loop.index)
+    divergence = _factored(Region(ops=body), loop.index, stacks, is_linear)
     hoisted, kept = _uniform_prefix(divergence)
-    _open(b, stacks, hoisted, kept, [loop.index])
-    if hoisted:
-        divergence = Divergence(kept, loop.index)
-    if _can_batch(divergence, stacks) and (plan := choose(divergence, stacks.count, size, False)):
-        _strips(b, divergence, plan, stacks)
-    else:
+    b.region.ops += hoisted
+    divergence = Divergence(kept, loop.index) if hoisted else divergence
+    plan = choose(divergence, stacks, size_estimate(), False) if _can_batch(divergence, stacks) else None
+    masks = masks_in_loops(divergence) if plan and is_linear else set()
+    if plan and plan.width in (None, known(stacks.count)) and not divergence.may_fail and not masks:
+        return _at_once(b, divergence, plan, stacks)
+    stacks.open(b, [loop.index, *(x for op in kept for x in op.results)])
+    if plan is None:
         _in_order(b, divergence, as_value(0), stacks.count, stacks)
+    else:
+        _strips(b, divergence, plan, masks, stacks)
     return stacks.close(b)
 
 
@@ -68,11 +64,9 @@ def can_run_at_once(body: Sequence[Op], index: Value, stacks: Stacks) -> bool:
 def stack_in_one_strip(b: ArrayBuilder, body: Sequence[Op], index: Value, stacks: Stacks) -> list[Value]:
     """Likewise for a body that `can_run_at_once`. What is uniform happens just once, with its effects."""
     divergence = Divergence(body, index)
-    plan = choose(divergence, stacks.count, size_estimate(), True)
+    plan = choose(divergence, stacks, size_estimate(), True)
     assert plan is not None
-    _open(b, stacks, [], body, [index])
-    _strip(b, divergence, Strip(as_value(0), stacks.count, plan.is_innermost), stacks)
-    return stacks.close(b)
+    return _at_once(b, divergence, plan, stacks)
 
 
 def size_estimate() -> Callable[[Value], float]:
@@ -84,16 +78,24 @@ def _can_batch(divergence: Divergence, stacks: Stacks) -> bool:
     return is_regular and divergence.can_batch()
 
 
-def _prune(region: Region, stacks: Stacks) -> None:
-    region.ops.append(ops.Give([*stacks.results, *stacks.sizes]))
-    remove_dead_code(Graph("body", region))
-    region.ops.pop()
+def _factored(body: Region, index: Value, stacks: Stacks, is_linear: bool) -> Divergence:
+    """Rewrite the kernels so that less of them varies."""
 
+    def analysed() -> Divergence:
+        body.ops.append(ops.Give([*stacks.results, *stacks.sizes]))
+        remove_dead_code(Graph("body", body))
+        body.ops.pop()
+        return Divergence(body.ops, index)
 
-def _open(b: ArrayBuilder, stacks: Stacks, hoisted: list[Op], kept: Sequence[Op], arguments: Sequence[Value]) -> None:
-    b.region.ops += hoisted
-    inside = {*arguments, *(x for op in kept for x in op.results)}
-    stacks.open(b, inside.isdisjoint(stacks.sizes))
+    divergence, size = analysed(), size_estimate()
+    if not divergence.can_batch():
+        return divergence
+    if is_linear:
+        elements = size(stacks.count) * sum(math.prod(map(size, shape)) for shape in stacks.shapes)
+        preaccumulate(body, divergence, stacks.count, elements, size)
+        divergence = analysed()
+    factor(body, divergence, size)
+    return analysed()
 
 
 # Hoisting
@@ -154,29 +156,46 @@ def _in_order(
         stacks.store(b, row, copier.value)
 
 
-def _strips(b: ArrayBuilder, divergence: Divergence, plan: Plan, stacks: Stacks) -> None:
+def _at_once(b: ArrayBuilder, divergence: Divergence, plan: Plan, stacks: Stacks) -> list[Value]:
+    lanes = Widener(b, divergence, Strip(as_value(0), stacks.count, plan.is_innermost), None, ())
+    lanes.copy(divergence.body)
+    return [
+        b.map([stacks.count, *lanes.values(shape)], lanes.rows(x)) for x, shape in zip(stacks.results, stacks.shapes)
+    ]
+
+
+def _strips(b: ArrayBuilder, divergence: Divergence, plan: Plan, masks: Set[Op], stacks: Stacks) -> None:
     count, width = stacks.count, plan.width
-    if known(count) == width:
-        return _strip(b, divergence, Strip(as_value(0), count, plan.is_innermost), stacks)
+    if width is None or known(count) == width:
+        return _strip(b, divergence, Strip(as_value(0), count, plan.is_innermost), masks, stacks)
     with b.each_below(b.apply("floor_divide", b.add(count, width - 1), width)) as number:
         start = b.bounded(b.multiply(number, width), 0, count.high)
         is_whole = known(count) is not None and not known(count) % width
         size = as_value(width) if is_whole else b.bounded(b.minimum(width, b.subtract(count, start)), 1, width)
-        _strip(b, divergence, Strip(start, size, plan.is_innermost), stacks)
+        _strip(b, divergence, Strip(start, size, plan.is_innermost), masks, stacks)
 
 
-def _strip(b: ArrayBuilder, divergence: Divergence, strip: Strip, stacks: Stacks) -> None:
-    """If a lane fails, the strip is done again in order, so that the error is that of the plain loop."""
+def _strip(b: ArrayBuilder, divergence: Divergence, strip: Strip, masks: Set[Op], stacks: Stacks) -> None:
+    """It is done again in order if a lane fails, so that the error is that of the plain loop, or if it needs a mask."""
 
     def together(failed: Region | None) -> None:
-        lanes = Widener(b, divergence, strip, failed)
+        lanes = Widener(b, divergence, strip, failed, masks)
         lanes.copy(divergence.body)
-        lanes.store(stacks)
+        for result, stack in zip(stacks.results, stacks.arrays(b, lanes.value)):
+            sizes = [strip.width, *b.shape(stack)[1:]]
+            b.fill(rows := b.window(stack, [strip.start, *[as_value(0)] * len(sizes[1:])], sizes), lanes.rows(result))
+            if masks and failed:
+                with b.when(b.reduce("maximum", sizes, partial(_is_nan, b, rows))):
+                    b.emit(ops.Break([], failed))
 
-    if not divergence.may_fail:
+    if not divergence.may_fail and not masks:
         return together(None)
     with b.block() as done:
         with b.block() as failed:
             together(failed)
             b.emit(ops.Break([], done))
         _in_order(b, divergence, strip.start, strip.width, stacks, independent=False)
+
+
+def _is_nan(b: ArrayBuilder, array: Value, at: Sequence[Value]) -> Value:
+    return b.apply("isnan", b.load(array, at))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Container, Sequence
 from functools import partial
-from typing import TypeVar
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, Body, Link, ViewLayout
@@ -12,13 +11,11 @@ from jitfront.ir.autodiff.linear import ONE, ZERO
 from jitfront.ir.autodiff.primal import free_values
 from jitfront.ir.batching.copying import Copier
 from jitfront.ir.batching.divergence import Divergence
-from jitfront.ir.batching.lanes import Lanes
-from jitfront.ir.batching.stacks import Stacks
-from jitfront.ir.builder import placeholder
-from jitfront.ir.graph import Constant, Op, Region, Value
+from jitfront.ir.batching.lanes import Lanes, Strip
+from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.packing import LINALG
 from jitfront.ir.ranges import affine
-from jitfront.ir.types import BOOL, ArrayType, ScalarType, Type, c_order
+from jitfront.ir.types import BOOL, ArrayType, ScalarType, c_order
 
 PRODUCT, _SOLVE = "numpy:matmul", f"{LINALG}solve"
 _FEW_COLUMNS = 8
@@ -38,6 +35,13 @@ def is_shared(op: Op, divergence: Divergence) -> bool:
 
 class Widener(Lanes):
     """If the lanes are innermost, a lane of a dense array is strided. Then it may only be loaded from and stored to."""
+
+    def __init__(
+        self, b: ArrayBuilder, divergence: Divergence, strip: Strip, failed: Region | None, masks: Container[Op]
+    ) -> None:
+        """The `masks` are left out."""
+        super().__init__(b, divergence, strip, failed)
+        self.masks = masks
 
     def build(self, op: Op) -> Sequence[Value]:
         b, divergence = self.builder, self.divergence
@@ -59,13 +63,9 @@ class Widener(Lanes):
             return super().build(op)
         return []
 
-    def store(self, stacks: Stacks) -> None:
-        """Write the results of these lanes."""
-        b = self.builder
-        for old, stack in zip(stacks.results, stacks.arrays(b, self.value)):
-            sizes = b.shape(stack)[1:]
-            rows = b.window(stack, [self.start, *[ZERO] * len(sizes)], [self.width, *sizes])
-            b.fill(rows, partial(lambda old, at: self.load(old, at[0], at[1:]), old))
+    def rows(self, old: Value) -> Body:
+        """The elements of a value, with the lane first."""
+        return lambda at: self.load(old, at[0], at[1:])
 
     def _widen(self, op: Op) -> None:
         b = self.builder
@@ -192,11 +192,13 @@ class Widener(Lanes):
 
 
 class _InKernel(Copier):
-    def __init__(self, lanes: Lanes, lane: Value) -> None:
+    def __init__(self, lanes: Widener, lane: Value) -> None:
         super().__init__(lanes.builder, lanes.value)
         self.lanes, self.lane = lanes, lane
 
     def build(self, op: Op) -> Sequence[Value]:
+        if isinstance(op, ops.Select) and op in self.lanes.masks:
+            return [self.value(op.if_false)]
         if isinstance(op, ops.Load):
             return [self.lanes.load(op.array, self.lane, self.values(op.indices))]
         return super().build(op)
