@@ -72,18 +72,18 @@ def one_hot_row(x, label):
 PROGRAMS = {
     "a product": (lambda x: np.tanh(W @ x), [X], ["outermost"]),
     "a solve": (lambda x: np.linalg.solve(SQUARE, x), [X], ["outermost"]),
-    "a matrix for each": (lambda x: np.linalg.inv(SQUARE + np.outer(x, x)), [X], [None]),
+    "a matrix for each": (lambda x: np.linalg.inv(SQUARE + np.outer(x, x)), [X], ["outermost"]),
     "an index for each": (lambda x, k: (W @ x)[k] * W[k], [X, LABELS], ["outermost"]),
     "a place for each": (one_hot_row, [X, LABELS], ["outermost"]),
     "a loop on numbers": (orbit, [X.ravel()], ["innermost"]),
     "a few loops on numbers": (orbit, [X[:3, 0]], ["innermost"]),
-    "long rows": (lambda x: np.exp(x) / np.exp(x).sum(), [sample(3, 500)], [None]),
+    "long rows": (lambda x: np.exp(x) / np.exp(x).sum(), [sample(3, 5000)], [None]),
     "a while loop": (collatz, [np.arange(1, 30)], [None]),
     "a branch between arrays": (lambda x: x * 2 if x[0] > 1 else np.sort(x), [X], []),
     "an int or a float": (lambda x: x if x > 1 else 0, [X[0]], ["innermost"]),
-    "a shape that only the loop shows": (path, [X[0]], [None]),
+    "a shape that only the loop shows": (path, [X[0]], ["innermost"]),
     "sizes that vary on the way": (lambda x: x[x > 1].cumsum().sum(), [X], []),
-    "a result that does not vary": (lambda x: W.sum(axis=0), [X], [None]),
+    "a result that does not vary": (lambda x: W.sum(axis=0), [X], ["outermost"]),
 }
 
 
