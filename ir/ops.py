@@ -40,6 +40,7 @@ from jitfront.ir.scalar_functions import Function as Function
 from jitfront.ir.scalar_functions import function_named as function_named
 
 Materialisation = tuple[Any, ...]
+Access = tuple[str | int, ...]
 Links = tuple[tuple[int, int], ...]
 Reducer = Literal["add", "multiply", "maximum", "minimum"]
 ReadKind = Literal["global", "attribute", "class", "item", "index", "key", "value"]
@@ -439,10 +440,15 @@ class Box(Materialise, effect=_READS):
 class Pycall(Materialise, effect=_PYTHON):
     """The object. The calls that build it may do anything.
 
-    If it is `local`, they run none of the user's code, and change only arrays that this graph has made.
+    If it is `local`, they run none of the user's code, and change only arrays that this graph has made. In code that
+    is differentiated, `access` says more of what they do (`autodiff/leaks.py`).
     """
 
     local: bool | None = None
+    access: Access | None = None
+
+
+READS_ONLY, ANYTHING, JOURNAL, STORE = ("reads",), ("anything",), ("journal",), "store"
 
 
 class Outdated(Materialise, effect=_READS):

@@ -34,7 +34,7 @@ _CHOICES = {"Reducer": get_args(ops.Reducer), "ReadKind": get_args(ops.ReadKind)
 _ATTRIBUTE_CLASSES: dict[str, type] = {
     **{cls.__name__: cls for cls in (bool, int, str, Graph)},
     **dict.fromkeys(_CHOICES, str),
-    **dict.fromkeys(("Materialisation", "Materialisation | None", "Links"), tuple),
+    **dict.fromkeys(("Materialisation", "Materialisation | None", "Links", "Access | None"), tuple),
     "bool | None": bool,
     "int | None": int,
     "str | None": str,

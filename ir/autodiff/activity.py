@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from jitfront.diagnostics.reasons import Diagnostic, Reason, Refusal
 from jitfront.ir import ops
 from jitfront.ir.autodiff.containers import ContainerOp, Get, container_of, items_of
+from jitfront.ir.autodiff.custom import Custom
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.rules import COMPLEX_RULES, SCALAR_RULES, STEPS, has_infinite_slope, rule_name
 from jitfront.ir.autodiff.surrogates import differentiated_operands
@@ -65,6 +66,9 @@ class DataFlow:
         found = reached(map(self.holder, sources), self._later.get)
         return lambda value: self._counts(value.type) and self.holder(value) in found
 
+    def sources_of(self, value: Value) -> Sequence[Value]:
+        return self._earlier.get(self.holder(value), ())
+
     def _passing(self, op: Op) -> Iterable[Value]:
         return op.operands
 
@@ -104,6 +108,10 @@ class Activity(DataFlow):
     def __contains__(self, value: Value) -> bool:
         return self._varies(value) and self.holder(value) in self._useful
 
+    def is_useful(self, value: Value) -> bool:
+        """Whether an output depends on it."""
+        return self.holder(value) in self._useful
+
     def is_steep(self, value: Value) -> bool:
         """Whether its cotangent may have passed an infinite slope."""
         return self.holder(value) in self._steep
@@ -114,21 +122,24 @@ class Activity(DataFlow):
         return op is None or not any(isinstance(x, Constant) and x.value.real > 0 for x in op.inputs)
 
     def _passing(self, op: Op) -> Iterable[Value]:
-        return differentiated_operands(op).values()
+        return (*op.inputs, *op.hidden) if isinstance(op, Custom) else differentiated_operands(op).values()
 
     def _refuse_what_has_no_rule(self) -> None:
         primal = self.primal
         for op in self._operations:
-            if op.effect is Effect.PYTHON and any(map(self._varies, op.operands)):
-                raise NoDerivative(Reason.GRADIENT_IN_PYTHON("a container or a routine that only Python has"), op)
             if isinstance(op, (ops.Bitcast, ops.Reinterpret)) and any(map(self._varies, (op.operands[0], op.result))):
                 raise NoDerivative(Reason.NO_DERIVATIVE("a field, or a view with another dtype or other strides"), op)
             if not any(result in self for result in op.results) or op.results[0] in primal.inputs:
                 continue
+            if isinstance(op, Custom) and any(map(self._varies, op.hidden)):
+                raise NoDerivative(Reason.RULE_INPUT(op.rule.name), op)
+            if isinstance(op, Custom) and any(x in self for x in op.results[op.rule.outputs :]):
+                raise NoDerivative(Reason.RULE_RESIDUAL(op.rule.name), op)
+            if op.effect is Effect.PYTHON:
+                raise NoDerivative(Reason.GRADIENT_IN_PYTHON("a container or a routine that only Python has"), op)
             if isinstance(op, (ops.Box, ops.Unbox, ops.Read)):
                 raise NoDerivative(Reason.NO_DERIVATIVE("a value that passes through a Python object"), op)
+            if ops.computing(op.results[0], "nextafter") and op.operands[0] is op.operands[1]:
+                raise NoDerivative(Reason.NO_DERIVATIVE("the result of a Function in a saved graph"), op)
             if isinstance(op, ops.ScalarOp) and rule_name(op) not in SCALAR_RULES | COMPLEX_RULES:
                 raise NoDerivative(Reason.NO_DERIVATIVE(f"numpy.{rule_name(op)}"), op)
-        for op, variable in primal.writes:
-            if primal.meets_python and primal.is_reachable(variable) and self._varies(variable):
-                raise NoDerivative(Reason.GRADIENT_MEMORY("an array that Python can also reach"), op)

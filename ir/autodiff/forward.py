@@ -14,6 +14,8 @@ from jitfront.ir.autodiff.activity import Activity, NoDerivative
 from jitfront.ir.autodiff.clusters import couple_clusters
 from jitfront.ir.autodiff.companions import Companions
 from jitfront.ir.autodiff.containers import ContainerOp, Get
+from jitfront.ir.autodiff.custom import Custom
+from jitfront.ir.autodiff.leaks import guard_leaks
 from jitfront.ir.autodiff.matrices import GufuncDerivative
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.rules import FinalBuilder
@@ -36,6 +38,7 @@ class Linearisation(Companions):
         self, region: Region, inputs: Sequence[Value], outputs: Sequence[Value], seeds: Sequence[Value], is_final: bool
     ):
         share_memory(region, inputs, outputs)
+        guard_leaks(region, inputs, outputs)
         couple_clusters(region, inputs, outputs)
         if not is_final:
             cancel_roots(region, Primal(region, inputs, outputs))
@@ -90,6 +93,9 @@ class Linearisation(Companions):
                 self.of[op.result] = self._from_outside(op.result)
             case ops.Store():
                 b.store(self._companion(op.array), self._companion(op.value), op.indices)
+            case Custom():
+                tangents = [self._companion(x) for x in op.inputs]
+                self.of.update(zip(op.outputs, op.run(b, "jvp", tangents, lambda x: x)))
             case ops.Gufunc():
                 self._gufunc(op)
             case _:

@@ -10,13 +10,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import AliasAnalysis, holds_memory
 from jitfront.ir.analysis.dependence import DependenceAnalysis
 from jitfront.ir.autodiff.containers import ContainerOp, Get, container_of, is_container, items_of
+from jitfront.ir.autodiff.custom import Custom
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value, walk
-from jitfront.ir.structure import loads_in
+from jitfront.ir.structure import loads_in, statements
 from jitfront.ir.types import ArrayType
 
 DESCRIBING = (ops.Alias, ops.Dim, ops.Stride, ops.Writeable, ops.Same, ops.Unchanged)
@@ -61,7 +63,8 @@ class Primal:
         whole = Region(ops=[*region.ops, self._end])
         unboxed = {op.result: op.value for op in whole.walk() if isinstance(op, ops.Unbox) and holds_memory(op.result)}
         new = [array for array, found in unboxed.items() if found.made_by(ops.Box)]  # as from the library's `argsort`
-        self.aliases = AliasAnalysis(whole, self._variables([*inputs, *free_values(whole.ops)]), new)
+        ruled = [x for op in whole.walk() if isinstance(op, Custom) for x in op.results if holds_memory(x)]
+        self.aliases = AliasAnalysis(whole, self._variables([*inputs, *free_values(whole.ops)]), new + ruled)
         self.control, self.dependences = self.aliases.control, DependenceAnalysis(self.aliases)
         self.statements = {op: None for op in list(self.control.position)[:-1] if not self.control.is_cold(op)}
         self.writes = [(op, self.variable(op.array)) for op in self.statements if isinstance(op, ops.ArrayWrite)]
@@ -94,6 +97,25 @@ class Primal:
 
     def is_shadowed(self, value: Value) -> bool:
         return holds_memory(value) and self.group(value) in self._shadowed
+
+    @property
+    def variables(self) -> Iterable[Value]:
+        """The arrays and lists that are used."""
+        return self._uses
+
+    def is_in_scope(self, value: Value, op: Op) -> bool:
+        start = self.control.defined_at(value)
+        return not start or start < self.control.position[op] <= self._scope_ends[value]
+
+    @cached_property
+    def _scope_ends(self) -> dict[Value, int]:
+        """The position of the last statement that can see each value."""
+        ends = {}
+        for region in (self.aliases.region, *(op.region for op in self.statements if not isinstance(op, ops.Kernel))):
+            if region is not None:
+                values = [*region.arguments, *(x for op in region.ops for x in op.results)]
+                ends.update(dict.fromkeys(values, self.control.position[statements(region.ops[-1:])[-1]]))
+        return ends
 
     def is_used(self, variable: Value) -> bool:
         return variable in self._uses

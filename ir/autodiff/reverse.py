@@ -12,8 +12,10 @@ from jitfront.ir.autodiff.adjoints import Adjoints, adjoint_type
 from jitfront.ir.autodiff.checkpoints import add_checkpoints
 from jitfront.ir.autodiff.clusters import couple_clusters
 from jitfront.ir.autodiff.containers import ContainerOp, Get, container_of, items_of
+from jitfront.ir.autodiff.custom import Custom
 from jitfront.ir.autodiff.equal_arms import merge_equal_arms
 from jitfront.ir.autodiff.kernels import KernelReverser
+from jitfront.ir.autodiff.leaks import guard_leaks
 from jitfront.ir.autodiff.matrices import GufuncDerivative
 from jitfront.ir.autodiff.primal import Primal, free_values
 from jitfront.ir.autodiff.rules import FinalBuilder, operand_cotangent
@@ -46,6 +48,7 @@ class Reversal:
     ):
         merge_equal_arms(forward)
         share_memory(forward, inputs, outputs)
+        guard_leaks(forward, inputs, outputs)
         couple_clusters(forward, inputs, outputs)
         if not is_final:
             cancel_roots(forward, Primal(forward, inputs, outputs))
@@ -231,6 +234,8 @@ class Reversal:
             case ops.Gufunc():
                 if taken := adjoints.take(op.array, copy=False):
                     self._gufunc(op, *taken)
+            case Custom():
+                self._custom(op)
             case ops.ScalarOp() | ops.Load() | ops.Kernel() | ops.Alloc() | ops.Reshape() | ops.Alias():
                 has_own_adjoint = self.primal.variable(op.result) is op.result and not self._shadows.is_view(op)
                 if has_own_adjoint and (cotangent := adjoints.release(op.result)) is not None:
@@ -280,6 +285,15 @@ class Reversal:
             b.clear(stale)
         for place, part in zip(active, parts):
             self._adjoints.add(op.inputs[place], part, owned=True)
+
+    def _custom(self, op: Custom) -> None:
+        adjoints, found = self._adjoints, [self._adjoints.release(x) for x in op.outputs]
+        if any(found):
+            cotangents = [cotangent or adjoints.zeros(x) for x, cotangent in zip(op.outputs, found)]
+            gradients = op.run(self.b, "backward", cotangents, lambda x: self.tape.contents(x, op))
+            for x, gradient in zip(op.inputs, gradients):
+                if x in self.activity:
+                    adjoints.add(x, gradient, owned=True)
 
     def _items(self, op: Op) -> None:
         b, adjoints = self.b, self._adjoints

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import holds_memory
 from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.autodiff.custom import erase_rules, inline
 from jitfront.ir.autodiff.primal import free_values
 from jitfront.ir.autodiff.reverse import Reversal
 from jitfront.ir.builder import as_value, placeholder, reference
@@ -20,23 +22,52 @@ from jitfront.ir.types import BOOL, I64, OBJECT, ArrayType, ListType, ScalarType
 
 
 class Separation:
-    """`graph(residuals, seeds)` gives a tuple of gradients. Each seed is a C-ordered array, even that of a scalar."""
+    """A backward pass with the `residuals` that it needs. Each of its seeds that is an array is in C order."""
 
-    def __init__(self, forward: Region, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+    def __init__(
+        self, forward: Region, inputs: Sequence[Value], outputs: Sequence[Value], is_final: bool = True
+    ) -> None:
         seeds = [Value(_seed_type(x.type)) for x in outputs]
-        self.reversal = reversal = Reversal(forward, inputs, outputs, seeds, is_final=True)
-        b = reversal.b
-        b.emit(ops.Return(_tuple(b, reversal.gradients, [("value", k) for k in range(len(inputs))])))
+        self.reversal = reversal = Reversal(forward, inputs, outputs, seeds, is_final)
+        reversal.b.emit(ops.Give(reversal.gradients))
         # These must be arguments, or a write to an array of the forward pass could look dead.
         forward_values = [x for x in free_values(reversal.backward.ops) if x not in seeds]
-        backward = remove_dead_code(simplify(Graph("backward", Region(seeds + forward_values, reversal.backward.ops))))
-        arguments, used = backward.body.arguments, set(free_values(backward.body.ops))
-        kept = {old: new for old, new in zip(forward_values, arguments[len(seeds) :]) if new in used}
-        self.residuals = list(kept)
-        self.graph = _Closer(backward).close(list(kept.values()), arguments[: len(seeds)])
+        backward = Graph("backward", Region(forward_values + seeds, reversal.backward.ops))
+        body = remove_dead_code(simplify(backward) if is_final else backward).body
+        used = set(free_values(body.ops))
+        kept = {old: new for old, new in zip(forward_values, body.arguments) if new in used}
+        body.arguments[: len(forward_values)] = kept.values()
+        self.residuals, self._open = list(kept), Graph(backward.name, body)
         held = [x for value in self.residuals for x in reversal.tape.rows.get(value, [value])]
         self.saved = {reversal.primal.variable(x) for x in held if holds_memory(x)}
         """The variables that the backward pass reads."""
+
+    @cached_property
+    def graph(self) -> Graph:
+        """`graph(residuals, seeds)` gives a tuple of gradients. Even the seed of a scalar is an array."""
+        closed = _Closer(self._open).close(len(self.residuals))
+        erase_rules(closed.body)
+        return closed
+
+    def run(self, b: ArrayBuilder, residuals: Sequence[Value], seeds: Sequence[Value]) -> list[Value]:
+        """Build a copy of the backward pass. It empties its lists, so it gets copies of those."""
+        tapes = [x in self.reversal.tape.rows for x in self.residuals]
+        own = [_copied_rows(b, x, lambda row: row) if is_tape else x for x, is_tape in zip(residuals, tapes)]
+        return inline(b, self._open, [*own, *seeds])
+
+    def keep_residuals(self, b: ArrayBuilder) -> list[Value]:
+        """The residuals, for `run`. What the caller could change afterwards is copied."""
+        rows, primal = self.reversal.tape.rows, self.reversal.primal
+
+        def is_exposed(model: Value) -> bool:
+            return isinstance(model.type, ArrayType) and holds_memory(model) and primal.is_exposed(model)
+
+        def kept(model: Value, value: Value) -> Value:
+            if any(map(is_exposed, fields := rows.get(model, ()))):
+                return _copied_rows(b, value, lambda row: list(map(kept, fields, row)))
+            return _copied_array(b, value) if is_exposed(model) else value
+
+        return [kept(x, x) for x in self.residuals]
 
     def box_residuals(self, b: ArrayBuilder) -> Value:
         """The tuple of residuals. What the caller could change afterwards is copied."""
@@ -57,6 +88,30 @@ def _snapshot(array: np.ndarray[Any, Any] | None) -> np.ndarray[Any, Any] | None
     return None if array is None else array.copy("K")
 
 
+def _copied_rows(b: ArrayBuilder, rows: Value, change: Callable[[list[Value]], list[Value]]) -> Value:
+    assert isinstance(rows.type, ListType)
+    copy = b.emit(ops.ListNew(), rows.type).result
+    with b.each_below(b.emit(ops.ListLength(rows), I64).result) as number:
+        b.emit(ops.ListAppend(copy, change(b.emit(ops.ListGet(rows, number), *rows.type.fields).results)))
+    return copy
+
+
+def _copied_array(b: ArrayBuilder, array: Value) -> Value:
+    """One that has come by a jump or out of a list may be a placeholder."""
+
+    def copy() -> Value:
+        dense = b.copy_of(array)
+        return dense if dense.type == array.type else b.sized(dense, b.shape(dense), array.array_type)
+
+    if isinstance(array.op, (ops.WithSizes, ops.Unbox)):
+        return copy()
+    with b.inside(Region()) as label:
+        with b.when(b.emit(ops.Same(array, placeholder(array.type)), BOOL).result):
+            b.emit(ops.Break([placeholder(array.type)], label))
+        b.emit(ops.Break([copy()], label))
+    return b.emit(ops.Block(label), array.type).result
+
+
 def _seed_type(type: Type) -> Type:
     return ArrayType(type.element, c_order(type.rank)) if isinstance(type, ArrayType) else type
 
@@ -68,8 +123,10 @@ def _tuple(b: ArrayBuilder, operands: Sequence[Value], items: Sequence[ops.Mater
 class _Closer(Rebuilder):
     """Rebuilds the backward pass so that it takes its values out of two tuples."""
 
-    def close(self, residuals: Sequence[Value], seeds: Sequence[Value]) -> Graph:
-        b = self.builder
+    def close(self, count: int) -> Graph:
+        """The first `count` of its arguments are the residuals."""
+        b, (*body, end) = self.builder, self.graph.body.ops
+        residuals, seeds = self.graph.body.arguments[:count], self.graph.body.arguments[count:]
         b.region.arguments = [kept, given] = [Value(OBJECT), Value(OBJECT)]
         for place, value in enumerate(residuals):
             self.new[value] = self._take(kept, as_value(place), value.type).within(value.low, value.high)
@@ -78,7 +135,8 @@ class _Closer(Rebuilder):
                 self.new[seed] = self._take(given, as_value(place), seed.type)
             else:
                 self.new[seed] = b.load(self._take(given, as_value(place), ArrayType(seed.scalar_type, ())), [])
-        self.copy(self.graph.body.ops)
+        self.copy(body)
+        b.emit(ops.Return(_tuple(b, self.values(end.operands), [("value", k) for k in range(len(end.operands))])))
         return Graph(self.graph.name, b.region)
 
     def _unbox(self, item: Value, type: Type) -> Value:

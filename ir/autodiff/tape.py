@@ -21,7 +21,7 @@ from jitfront.ir.autodiff.elements import element_of
 from jitfront.ir.autodiff.shadow_memory import ShadowMemory
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Constant, Op, Region, Value
-from jitfront.ir.types import I64, MAX_SIZE, ListType
+from jitfront.ir.types import I64, MAX_SIZE, ArrayType, ListType
 from jitfront.records import dataclass
 
 _CHEAP = 8  # in the units of the cost model
@@ -197,12 +197,12 @@ class Tape:
         self._homes.update((x, home) for made in b.region.ops for x in made.results)
         return result
 
-    def contents(self, array: Value, op: ops.Gufunc) -> Value:
-        """An input as the gufunc finds it, or its output as it leaves it."""
-        is_overwritten = self.primal.dependences.is_overwritten(array, op)
-        return self.value(
-            self.insert(op, lambda b: b.copy_of(array), after=array is op.array) if is_overwritten else array
-        )
+    def contents(self, array: Value, op: Op) -> Value:
+        """An input as the statement finds it, or an output as it leaves it."""
+        if not isinstance(array.type, ArrayType) or not self.primal.dependences.is_overwritten(array, op):
+            return self.value(array)
+        is_output = array is op.array if isinstance(op, ops.Gufunc) else array in op.results
+        return self.value(self.insert(op, lambda b: b.copy_of(array), after=is_output))
 
     def passes(self, construct: Op, point: Op, b: ArrayBuilder) -> Value:
         """How often control reached `point` since it last reached `construct`."""

@@ -28,5 +28,15 @@ __all__ = [
 
 _EXTENSIONS.extend(
     f"{__name__}.compiled.{module}"
-    for module in ("trees", "functional", "forward", "jacobians", "mapping", "stopping", "recording")
+    for module in (
+        "trees",
+        "functional",
+        "forward",
+        "jacobians",
+        "mapping",
+        "stopping",
+        "pullback",
+        "function",
+        "recording",
+    )
 )

@@ -1,4 +1,4 @@
-"""`Function`: an operation on tensors with a derivative of the user's own."""
+"""`Function`: an operation with a derivative of the user's own."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jitfront.autograd import operations
-from jitfront.autograd.gradients import Array, Gradient, dense, fitted
+from jitfront.autograd.array_methods import apply_to_arrays, dirty_error
+from jitfront.autograd.gradients import Array, Gradient, SparseArray, dense, fitted
 from jitfront.autograd.graph import GradientEdge, Node, user_line
 from jitfront.autograd.mode import no_grad, state
 from jitfront.autograd.operations import is_among
@@ -35,16 +36,18 @@ class FunctionCtx(Node):
         edges = [x._history() if isinstance(x, Tensor) else None for x in arguments]
         super().__init__(edges, ())
         self.needs_input_grad = tuple(edge is not None for edge in edges)
-        self._saved: Sequence[Tensor | None] = ()
+        self._saved: Sequence[Tensor | SparseArray | None] = ()
         self._copies: Sequence[Array | None] = ()
         self._dirty: Sequence[Tensor] = ()
         self._constant: Sequence[Any] = ()
         self._line = user_line()
 
     def save_for_backward(self, *tensors: Any) -> None:
-        if not all(x is None or isinstance(x, Tensor | np.ndarray | np.generic) for x in tensors):
-            raise TypeError("save_for_backward takes tensors and None; keep anything else as an attribute of ctx")
-        self._saved = [None if x is None else Tensor(x) for x in tensors]
+        if not all(x is None or isinstance(x, Tensor | np.ndarray | np.generic | SparseArray) for x in tensors):
+            raise TypeError(
+                "save_for_backward takes tensors, a SparseGrad and None; keep anything else as an attribute of ctx"
+            )
+        self._saved = [x if x is None or isinstance(x, SparseArray) else Tensor(x) for x in tensors]
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -61,7 +64,7 @@ class FunctionCtx(Node):
     def _check_saved(self) -> None:
         super()._check_saved()
         for tensor, copy in zip(self._saved, self._copies):
-            if tensor is not None and copy is not None and not np.array_equal(tensor._array, copy, equal_nan=True):
+            if isinstance(tensor, Tensor) and copy is not None and not np.array_equal(tensor._array, copy, True):
                 name, (file, line) = self._function.__name__, self._line
                 raise RuntimeError(f'a value that {name} saved in "{file}", line {line}, has been modified in place')
 
@@ -72,8 +75,8 @@ class FunctionCtx(Node):
     def _record(self, outputs: Sequence[Any], results: Sequence[Any]) -> None:
         """Give a history to `results`, the tensors for what `forward` returned."""
         self._outputs = [(x.shape, x.dtype) if isinstance(x, Tensor) else None for x in results]
-        self._watched = [(x._counter, x._counter.version) for x in self._saved if x is not None]
-        self._copies = [None if x is None else x._array.copy() for x in self._saved]  # arrays have no versions
+        self._watched = [(x._counter, x._counter.version) for x in self._saved if isinstance(x, Tensor)]
+        self._copies = [x._array.copy() if isinstance(x, Tensor) else None for x in self._saved]  # it has no version
         for place, (output, result) in enumerate(zip(outputs, results)):
             if isinstance(result, Tensor) and result.dtype.kind == "f":
                 new = Tensor(result)
@@ -98,7 +101,10 @@ class FunctionCtx(Node):
 
 
 class Function:
-    """Subclass it with the static methods `forward(ctx, *inputs)` and `backward(ctx, *gradients)`, and call `apply`."""
+    """Subclass it with the static methods `forward(ctx, *inputs)` and `backward(ctx, *gradients)`, and call `apply`.
+
+    Forward mode needs `jvp(ctx, *tangents)`. Given no tensor, `apply` gives plain arrays.
+    """
 
     _context: ClassVar[type[FunctionCtx]]
 
@@ -114,20 +120,25 @@ class Function:
     def backward(ctx: Any, /, *gradients: Any) -> Any:
         raise NotImplementedError(f"{ctx._function.__name__} needs a static backward method")
 
+    @staticmethod
+    def jvp(ctx: Any, /, *tangents: Any) -> Any:
+        raise NotImplementedError("forward mode needs a static jvp method")
+
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
         raise RuntimeError(_NEW_STYLE.format(type(self).__name__))
 
     @classmethod
     def apply(cls, *inputs: Any) -> Any:
-        method = inspect.getattr_static(cls, "forward")
-        if inspect.isfunction(method) and method.__code__.co_varnames[:1] == ("self",):
+        if has_old_style(cls):
             raise RuntimeError(_NEW_STYLE.format(cls.__name__))
+        if not any(isinstance(x, Tensor) for x in inputs):
+            return apply_to_arrays(cls, inputs)
         ctx = cls._context(inputs)
         with no_grad():
             returned = cls.forward(ctx, *inputs)
         outputs = returned if isinstance(returned, tuple) else (returned,)
         if not all(isinstance(x, Tensor) and is_among(x, inputs) and is_among(x, outputs) for x in ctx._dirty):
-            raise RuntimeError(f"{cls.__name__}.forward may only mark_dirty tensors that it takes and returns")
+            raise dirty_error(cls)
         results = tuple(
             Tensor(x) if isinstance(x, Tensor | np.ndarray | np.generic) and not is_among(x, ctx._dirty) else x
             for x in outputs
@@ -140,3 +151,8 @@ class Function:
         if records:
             ctx._record(outputs, results)
         return results if isinstance(returned, tuple) else results[0]
+
+
+def has_old_style(cls: type[Function]) -> bool:
+    method = inspect.getattr_static(cls, "forward")
+    return inspect.isfunction(method) and method.__code__.co_varnames[:1] == ("self",)

@@ -13,9 +13,7 @@ from dataclasses import replace
 from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
-import numpy as np
-
-from jitfront.autograd.trees import leaves, leaves_like, map_leaves
+from jitfront.autograd.pullback import Linearised
 from jitfront.diagnostics.reasons import BY_CODE, Reason
 from jitfront.dispatch.internal import jit_wrapper, settings_of
 from jitfront.dispatch.jitted import Jitted
@@ -52,19 +50,7 @@ def vjp(fn: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[
         return run_forward(function, args)
 
     result, backward, residuals = compiled(forward, fn)(*args)
-    config = settings_of(function_in(fn)).config
-    inputs, outputs = map_leaves(type, args), map_leaves(lambda _: ..., result)
-    shapes = [np.shape(leaf) for leaf in leaves(result)]
-
-    def pullback(gradient: Any) -> tuple[Any, ...]:
-        given = leaves_like(outputs, gradient)
-        for place in backward.places:
-            if np.shape(given[place]) != shapes[place] or np.asarray(given[place]).dtype.kind not in "biuf":
-                raise ValueError(f"expected a real gradient of the shape {shapes[place]}, not {given[place]!r:.60}")
-        found = iter(backward(residuals, [given[place] for place in backward.places], config))
-        return tuple(map_leaves(lambda cls: next(found) if cls is np.ndarray else cls(next(found)), inputs))
-
-    return result, pullback
+    return result, Linearised(backward, settings_of(function_in(fn)).config, args, result, residuals).pullback
 
 
 def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:

@@ -61,15 +61,18 @@ def fitted(gradient: Gradient, shape: tuple[int, ...], dtype: Any, source: str) 
         return None
     if gradient.dtype.kind not in "biuf":
         raise RuntimeError(f"{source} gave a gradient of the dtype {gradient.dtype}")
-    extra = len(gradient.shape) - len(shape)
-    if gradient.shape != shape:
-        broadcasts = extra >= 0 and all(n in (1, m) for m, n in zip(gradient.shape[extra:], shape))
-        if isinstance(gradient, SparseArray) or not broadcasts:
-            raise RuntimeError(
-                f"{source} gave a gradient of the shape {gradient.shape} for a tensor of the shape {shape}"
-            )
-        axes = (*range(extra), *(extra + axis for axis, size in enumerate(shape) if size == 1))
-        gradient = np.asarray(gradient.sum(axes)).reshape(shape)
+    if (given := gradient.shape) != shape:
+        if isinstance(gradient, SparseArray) or (gradient := summed_down(gradient, shape)) is None:
+            raise RuntimeError(f"{source} gave a gradient of the shape {given} for a tensor of the shape {shape}")
     if isinstance(gradient, SparseArray):
         return type(gradient)(gradient.indices, gradient.values.astype(dtype), shape)
     return gradient.astype(dtype, copy=False)
+
+
+def summed_down(gradient: Array, shape: tuple[int, ...]) -> Array | None:
+    """None unless it is a broadcast of that shape."""
+    extra = gradient.ndim - len(shape)
+    if extra < 0 or not all(n in (1, m) for m, n in zip(gradient.shape[extra:], shape)):
+        return None
+    axes = (*range(extra), *(extra + axis for axis, size in enumerate(shape) if size == 1))
+    return np.asarray(gradient.sum(axes)).reshape(shape) if axes else gradient

@@ -151,6 +151,10 @@ class Reason(enum.Enum):
     # Errors that are whole sentences
     NO_DERIVATIVE = "{} has no derivative", _DIFFERENTIABLE
     GRADIENT_IN_PYTHON = "a value that the gradient flows through goes to Python here, for {}", _DIFFERENTIABLE
+    GRADIENT_RETURNS = (
+        "a value that the gradient flows through has gone to Python, and may come back into the result here",
+        "pass it on in a variable, or give Python stop_gradient() of it, or use an autograd.Function",
+    )
     GRADIENT_SIDE_EXIT = "Python, which has no gradient, would have to take over here because of {}", _DIFFERENTIABLE
     GRADIENT_MEMORY = "the gradient flows through {}", "work on a copy that the function makes"
     GRADIENT_OVERLAP = "this writes to an array that overlaps another which the function uses", "pass a copy of one"
@@ -159,6 +163,18 @@ class Reason(enum.Enum):
         "give stop_gradient a copy",
     )
     GRADIENT_RULE = "{}", "see the manual on autograd.Function"
+    NO_METHOD = (
+        "{} has no {} method, which this derivative needs",
+        "give it one: backward serves grad, and jvp serves jvp",
+    )
+    RULE_INPUT = (
+        "{}.apply is given a value with a derivative that its methods do not cover",
+        "pass each such array or number as an input of its own, not in a container or a closure",
+    )
+    RULE_RESIDUAL = (
+        "a higher derivative needs that of a value which {}.forward has computed by iteration",
+        "save only inputs and outputs, and compute the rest in backward",
+    )
     GRADIENT_RESTART = (
         "the gradient has to start again for a result of Python of a new type, but cannot repeat this",
         "do this, or that call to Python, outside the function",

@@ -79,7 +79,10 @@ def write(
             ctx.b.test(ops.MayFinalise(dropped))
     elif ctx.holds_finalisers and setter is not list.append:  # a deque drops what has just been read
         subjects += (DROPPED, EVERYTHING)
-    pycall(ctx, Virtual(setter, operands))
+    call = pycall(ctx, Virtual(setter, operands)).op
+    if ctx.transforms and isinstance(call, ops.Pycall) and isinstance(holder := operands[0], External):
+        name = operands[1].value if len(operands) == 3 and isinstance(operands[1], Const) else None
+        call.access = ops.STORE, call.values.index(holder.value), name if isinstance(name, str) else ""
     ctx.side_effect()
     ctx.note_changes(*subjects)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import operator
 from collections.abc import Sequence
-from types import BuiltinMethodType
+from types import BuiltinMethodType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,10 @@ from jitfront.specialise import externals, handlers, introspection, keep_alive, 
 from jitfront.specialise.aborts import GiveUp, NeedsProfile, Unsupported
 from jitfront.specialise.context import FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
+from jitfront.specialise.examples import is_instance
 from jitfront.specialise.materialise import box, give_identity, pycall, pycall_uninterrupted
 from jitfront.specialise.native_records import classes_without_objects
-from jitfront.specialise.packages import package_of
+from jitfront.specialise.packages import is_standard, package_of
 from jitfront.specialise.partial_escape import escape_here
 from jitfront.specialise.reporting import compile_error, locate
 from jitfront.specialise.side_exits import can_exit, exit_unless, side_exit, speculate, take_snapshot
@@ -43,6 +44,7 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     class_of,
+    example_of,
     is_data,
     made_by,
     make_dict,
@@ -105,6 +107,10 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
         result = _call_uninterrupted(ctx, function.value, arguments, placed(*operands))
     else:
         result = _call(ctx, placed(*operands))
+    if ctx.transforms and isinstance(result.op, ops.Pycall):
+        result.op.access = _access(ctx, operands, why)
+        if function == Const(getattr):
+            ctx.b.remember(("attribute", result), result)
     keep_alive.note_construction(ctx, function)
     if function == Const(protocol.exit_method):
         ctx.b.remember(("exit method", result), result)
@@ -112,6 +118,17 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
     if not harmless:
         ctx.note_changes(EVERYTHING)
     return result
+
+
+def _access(ctx: Context, operands: Sequence[Abstract], why: Diagnostic) -> ops.Access | None:
+    """What a transform must expect of a call. A method of an object that is not the user's is a library's."""
+    callee = operands[operands[0] == Const(protocol.call_unpacked)]
+    if why.code == Reason.OUTPUT.code or (isinstance(callee, Const) and id(callee.value) in _READING_BUILTINS):
+        return ops.READS_ONLY
+    is_unknown = isinstance(callee, Object) and not ctx.b.recall(("attribute", callee.value))
+    functions = (example_of(x) for x in ctx.reachable(operands) if class_of(x) is FunctionType)
+    has_own = any(x is None or not (is_standard(x.__module__) or package_of(x.__code__.co_filename)) for x in functions)
+    return ops.ANYTHING if is_unknown or has_own or is_instance(example_of(callee)) else None
 
 
 def _is_better_left_out(ctx: Context, is_harmless: bool) -> bool:

@@ -72,6 +72,9 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
         Interpreter(ctx, activation, on_return).enter(parameters).run_from(0)
     if ctx.interceptor:
         ctx.interceptor.finish(ctx, body)
+    for finish in ctx.finishers:
+        for region in (body, *(outline.graph.body for outline in ctx.outlines)):
+            finish(region)
     record_completion.complete(ctx, body, returned)
     nested_tables.escape_unfit(ctx, body, returned)
     close_graphs(ctx, body)

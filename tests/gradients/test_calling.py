@@ -277,8 +277,7 @@ def test_a_linear_stencil_saves_nothing(heat):
 
 def through_python(x):
     y = x * 2
-    print(y)  # here
-    return y.sum()
+    return float(repr(float(y[0])))  # here
 
 
 def through_a_result_of_python(x):
@@ -317,7 +316,7 @@ def writes_what_overlaps(x):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (through_python, "Python here, for print"),
+        (through_python, "Python"),
         (through_a_result_of_python, "Python here"),
         (without_a_rule, "nextafter has no derivative"),
         (through_the_next_float, "nextafter .*no derivative"),

@@ -133,16 +133,16 @@ class TracedCall:
         """`trees` are the arguments to differentiate by, at their places."""
         for place, tree in trees.items():
             arguments[place] = self.mark(tree, place)
-        result = tracing.call_as_written(self.ctx, self.function, arguments, keywords)
-        if self.ctx.fallbacks:  # now, since they may be why the result is of no use
-            tracing.refuse_python(self.ctx.b.region, self.inputs)
-        return result
+        return tracing.call_as_written(self.ctx, self.function, arguments, keywords)
 
     def scalar_result(self, result: Abstract) -> Value:
         if isinstance(result, Array) and not result.rank:
             result = Scalar(self.ctx.b.load(result.value, []), False)
         if (number := tracing.real_number(self.ctx, result)) is None:
-            self.refuse(Reason.GRADIENT_RESULT("a real scalar", str(noun(result))))
+            why = Reason.GRADIENT_RESULT("a real scalar", str(noun(result)))
+            if not self.ctx.fallbacks:
+                self.refuse(why)
+            tracing.fail(self.ctx, GradientError(why, *self.location()))  # its type may wait on a result of Python
         return number
 
     def gradients(
@@ -170,6 +170,21 @@ class TracedCall:
             for leaf, gradient in zip(self.leaves, reversal.gradients)
         )
         return result, aux, [tree.rebuild(found, 2 * place + 1) for place, tree in trees.items()]
+
+    def separated(self, arguments: list[Abstract], is_final: bool) -> tuple[Abstract, tracing.Outputs, Separation]:
+        """Build the forward pass by all the arguments, and a backward pass that can run apart from it."""
+        ctx = self.ctx
+        trees = {place: AbstractTree(ctx, argument) for place, argument in enumerate(arguments)}
+
+        def run() -> tuple[Abstract, tracing.Outputs]:
+            result = self.run(arguments, {}, trees)
+            return result, tracing.Outputs(ctx, result)
+
+        forward, (result, outputs) = tracing.trace(ctx, self.inputs, run, self.is_outermost)
+        separation = Separation(forward, self.inputs, outputs.values, is_final)
+        tracing.refuse_overlap(ctx, separation.reversal.primal)
+        ctx.b.region.ops += forward.ops
+        return result, outputs, separation
 
 
 @rule(functional.differentiate, splits=False)
@@ -202,16 +217,6 @@ def differentiate(
 def run_forward(ctx: Context, fn: Abstract, args: Abstract) -> Abstract:
     call = TracedCall(ctx, fn)
     with call.reporting():
-        arguments = list(tuple_items(args) or ())
-        trees = {place: AbstractTree(ctx, argument) for place, argument in enumerate(arguments)}
-
-        def run() -> tuple[Abstract, tracing.Outputs]:
-            result = call.run(arguments, {}, trees)
-            return result, tracing.Outputs(ctx, result)
-
-        forward, (result, outputs) = tracing.trace(ctx, call.inputs, run, call.is_outermost)
-        separation = Separation(forward, call.inputs, outputs.values)
-    tracing.refuse_overlap(ctx, separation.reversal.primal)
-    ctx.b.region.ops += forward.ops
+        result, outputs, separation = call.separated(list(tuple_items(args) or ()), is_final=True)
     backward = Backward(separation.graph, outputs.places, outputs.values)
     return make_tuple([result, Const(backward), Object(separation.box_residuals(ctx.b))])

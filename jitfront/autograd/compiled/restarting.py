@@ -1,7 +1,7 @@
 """A gradient cannot go on in Python, so when Python gives a result of a new type, its call starts again.
 
 Nothing is done twice. The second run gets the recorded results of the user's calls to Python and of random draws.
-Writes to objects are taken back, so that it reads what the first did.
+Writes to objects and arrays are taken back, so that it reads what the first did.
 """
 
 from __future__ import annotations
@@ -23,11 +23,14 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import GradientError
 from jitfront.frontend.callers import caller_at
 from jitfront.ir import ops
+from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.builder import FALSE, known, reference
-from jitfront.ir.graph import Region, Value
+from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.structure import statements
-from jitfront.ir.types import OBJECT
+from jitfront.ir.types import OBJECT, ArrayType
+from jitfront.specialise.context import Context
 from jitfront.specialise.handlers import copied_error
+from jitfront.specialise.in_place import set_global
 from jitfront.specialise.type_feedback import TypeFeedback
 
 _earlier: ContextVar[Journal | None] = ContextVar("the run that is being repeated", default=None)
@@ -67,6 +70,7 @@ class Journal:
     def __init__(self) -> None:
         self._calls: dict[CallSite, collections.deque[_RecordedCall]] = collections.defaultdict(collections.deque)
         self._undoings: list[Callable[[], object]] = []
+        self._saved: set[int] = set()  # the arrays among those, which they keep alive
         self._irreversible: CallSite | None = None  # the first write that cannot be taken back
         self._open: _RecordedCall | None = None
         earlier = _earlier.get()
@@ -95,6 +99,12 @@ class Journal:
             self._open.finish(result)
         return result
 
+    def save(self, array: np.ndarray[Any, Any]) -> None:
+        """It may be about to be written."""
+        if id(array) not in self._saved and array.flags.writeable:
+            self._saved.add(id(array))
+            self._undoings.append(functools.partial(np.copyto, array, array.copy()))
+
     def start_again(self, call: Callable[[], Any]) -> Any:
         if self._irreversible is not None:
             raise self._irreversible.refusal()
@@ -116,6 +126,8 @@ def _undoing(function: Any, target: Any = None, key: Any = None, *_: Any) -> Cal
     """How to take back a call that the library makes, if it is a write of a known kind."""
     if function is list.append:
         return functools.partial(list.pop, target)
+    if function is set_global:
+        function, target = operator.setitem, target.__globals__
     if function is operator.setitem:
         if isinstance(target, list) or key in target:
             return functools.partial(function, target, key, target[key])
@@ -152,9 +164,44 @@ def feedback_of(op: ops.Exit) -> list[TypeFeedback]:
     return [feedback for x in op.values if isinstance(feedback := known(x), TypeFeedback)]
 
 
-def keep_journal(region: Region) -> Value:
+def starts_again(op: ops.Exit) -> bool:
+    return isinstance(known(op.values[0]), _Again)
+
+
+def allow_restarts(
+    ctx: Context, region: Region, inputs: Sequence[Value], error_for: Callable[[ops.Exit], GradientError]
+) -> None:
+    """Have the side exits for new types start the call again."""
+    exits = [op for op in statements(region) if isinstance(op, ops.Exit) and feedback_of(op)]
+    if exits or any(ctx.history.results.values()):  # it may have to record, or to replay
+        written = _written_before(Primal(region, inputs, ()), exits) if exits else []
+        journal = _keep_journal(region)
+        for array in written:
+            _save(region, journal, array)
+        for op in exits:
+            _start_again(region, op, journal, ctx.entry.region.arguments, error_for(op))
+
+
+def _written_before(primal: Primal, exits: Sequence[Op]) -> list[Value]:
+    """The arrays from Python that may have been written by then."""
+    early = {primal.family(x) for write, x in primal.writes if any(primal.control.may_follow(write, y) for y in exits)}
+    given = (x for x in primal.variables if x in primal.outside or isinstance(x.op, ops.Unbox))
+    return [x for x in given if isinstance(x.type, ArrayType) and primal.family(x) in early]
+
+
+def _save(region: Region, journal: Value, array: Value) -> None:
+    """Show the journal an array as soon as both exist."""
+    call = ops.Pycall.of_call(reference(Journal.save), journal, array).giving(OBJECT)
+    call.access = ops.READS_ONLY
+    regions = (region, *(op.region for op in statements(region) if op.region))
+    holder, place = next(((x, x.ops.index(array.op)) for x in regions if array.op in x.ops), (region, 0))
+    holder.ops.insert(place + 1, call)
+
+
+def _keep_journal(region: Region) -> Value:
     """Have each call to Python go through a new `Journal`."""
     journal = ops.Pycall.of_call(reference(Journal)).giving(OBJECT)
+    journal.access = ops.JOURNAL
     for op in statements(region):
         if isinstance(op, ops.Gufunc) and op.ufunc.startswith(f"{samplers.__name__}:"):
             op.become(ops.Elementwise("invert", [FALSE]))  # True says that it declined, so Python makes the draw
@@ -182,7 +229,7 @@ def _with_fields_moved(part: Any, operands: int, added: int) -> Any:
     return part + added if isinstance(part, int) and part >= operands else part
 
 
-def start_again(region: Region, op: ops.Exit, journal: Value, inputs: Sequence[Value], error: GradientError) -> None:
+def _start_again(region: Region, op: ops.Exit, journal: Value, inputs: Sequence[Value], error: GradientError) -> None:
     """Have the side exit record its type feedback, and then call the function anew on its `inputs`."""
     holder = next(x for x in (region, *(x.region for x in statements(region))) if x and x.ops[-1:] == [op])
     again = _Again(feedback := feedback_of(op), sum(len(x.seen) for x in feedback), error)

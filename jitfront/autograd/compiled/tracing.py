@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from jitfront.diagnostics.reasons import BY_CODE, Reason
 from jitfront.errors import GradientError
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import are_distinct
-from jitfront.ir.autodiff.activity import Activity
 from jitfront.ir.autodiff.primal import Primal
+from jitfront.ir.autodiff.store_forwarding import forward_stores
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Region, Value
 from jitfront.ir.structure import statements
@@ -58,22 +58,14 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
     describe_uses(ctx)  # now, since a transform may copy them
     ctx.learning |= bool(ctx.fallbacks)
     ctx.must_be_native = True
-    exits = [op for op in statements(region) if isinstance(op, ops.Exit)]
-    restarts = [op for op in exits if restarting.feedback_of(op)]
-    if restarts:
-        refuse_python(region, inputs)
-        if not is_outermost:
-            raise Unsupported(Reason.CONSTRUCT("a gradient of a function that uses the result of a call to Python"))
-        primal = Primal(region, inputs, ())
-        if any(primal.is_reachable(x) and not isinstance(x.op, ops.NewArray) for _, x in primal.writes):
-            restarts = []  # a write to an array from outside cannot be taken back
-    if is_outermost and (restarts or any(ctx.history.results.values())):  # it may have to record, or to replay
-        journal = restarting.keep_journal(region)
-        for op in restarts:
-            restarting.start_again(region, op, journal, ctx.entry.region.arguments, _error_for(op))
-    for op in exits:
-        if op not in restarts:
-            op.become(_raising(_error_for(op)))
+    forward_stores(region, inputs)
+    if is_outermost:
+        restarting.allow_restarts(ctx, region, inputs, _error_for)
+    may_learn = any(isinstance(op, ops.Exit) and restarting.feedback_of(op) for op in statements(region))
+    if may_learn and GRADIENT not in ctx.transforms and not is_outermost and not ctx.policy.fullgraph:
+        raise Unsupported(Reason.CONSTRUCT("a gradient of a function that uses the result of a call to Python"))
+    if not (may_learn and GRADIENT in ctx.transforms):  # or else they are left to the transform around this one
+        refuse_exits(region)
     if not found:
         ctx.b.region.ops += region.ops
         raise Diverged
@@ -81,14 +73,28 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
     return region, found[0]
 
 
-def refuse_python(region: Region, inputs: Sequence[Value]) -> None:
-    """Raise `NoDerivative` if anything that depends on the inputs goes to Python."""
-    Activity(Primal(region, inputs, ()), inputs, ())
+def refuse_exits(region: Region) -> None:
+    """Turn each side exit into an error."""
+    for op in statements(region):
+        if isinstance(op, ops.Exit) and not restarting.starts_again(op):
+            op.become(_raising(_error_for(op)))
+
+
+def only_reads(result: Value) -> None:
+    """Say that the call to Python which gave this keeps and changes nothing that compiled code goes on to use."""
+    assert isinstance(result.op, ops.Pycall)
+    result.op.access = ops.READS_ONLY
 
 
 def _error_for(side_exit: ops.Exit) -> GradientError:
     why = Reason.GRADIENT_SIDE_EXIT(BY_CODE[str(side_exit.reason)].message)
     return GradientError(why, *(side_exit.location or ("?", 0)))
+
+
+def fail(ctx: Context, error: GradientError) -> NoReturn:
+    """Raise it at run time."""
+    ctx.b.emit(_raising(error))
+    raise Diverged
 
 
 def _raising(error: GradientError) -> ops.Raise:

@@ -1,0 +1,191 @@
+"""State beside the gradient: what does not lead to the result needs no derivative, and what does is never lost."""
+
+import logging
+import queue
+import statistics
+
+import numpy as np
+import pytest
+from gradients.differences import sample
+from numpy.testing import assert_allclose
+
+from jitfront import CompileError, grad, jit, jvp, stop_gradient, value_and_grad, vjp
+
+X, V = sample(4), sample(4, seed=1)
+LOGGER = logging.getLogger(__name__)
+CALLS = 0
+
+
+class Model:
+    def __init__(self):
+        self.mean, self.var, self.log, self.sums, self.batches = np.zeros(4), np.ones(4), [], {"loss": 0.0}, [X, V]
+
+    def quiet(self, x):
+        global CALLS
+        CALLS += 1
+        total = 0.0
+        for batch in self.batches:
+            h = x * x * batch
+            self.mean = 0.9 * self.mean + 0.1 * h
+            self.var *= 0.9
+            self.var += 0.1 * h * h
+            loss = h.sum()
+            self.log.append(float(loss))
+            self.sums["loss"] += loss
+            total += loss
+        return total
+
+    def loud(self, x):
+        total = self.quiet(x)
+        print(f"loss {total:.3f}", x)
+        LOGGER.warning("loss %.3f", total)
+        return total + 0 * statistics.fmean([1, 2]) * (x @ X)
+
+    def state(self):
+        return [*self.mean, *self.var, *self.log, self.sums["loss"]]
+
+
+ROUTES = {
+    "grad": lambda f: grad(f)(X) @ V,
+    "vjp": lambda f: vjp(f, X)[1](1.0)[0] @ V,
+    "jvp": lambda f: jvp(f, (X,), (V,))[1],
+    "twice": lambda f: jvp(grad(f), (X,), (V,))[1] @ X,
+}
+
+
+@pytest.mark.parametrize(("route", "mode"), list(zip(ROUTES, ("PSJit", "PIJit") * 2)))
+def test_state_gets_the_plain_values(route, mode, capsys, caplog):
+    ours, theirs, before = Model(), Model(), CALLS
+    f = jit(ours.loud, mode=mode)
+    for call in (1, 2):
+        assert_allclose(ROUTES[route](f), 2 * X * (X + V) @ V)
+        printed = capsys.readouterr().out
+        theirs.loud(X)
+        assert_allclose(ours.state(), theirs.state())
+        assert (printed, CALLS - before, len(caplog.messages)) == (capsys.readouterr().out, 2 * call, 2 * call)
+
+
+def test_inside_a_jitted_loop(mode):
+    def train(model, x):
+        for _ in range(40):
+            x = x - 0.01 * grad(model.quiet)(x)
+        return x
+
+    ours, theirs, x = Model(), Model(), X
+    for _ in range(40):
+        theirs.quiet(x)
+        x = x - 0.02 * x * (X + V)
+    assert_allclose(jit(train, mode=mode, fullgraph=True)(ours, X), x)
+    assert_allclose(ours.state(), theirs.state())
+
+
+class Layer:
+    def __init__(self):
+        self.cache, self.loss, self.parts = None, 0, {}
+
+    def __call__(self, x):
+        self.z = x * V
+        self.cache = x, np.tanh(self.z)
+        self.parts["first"] = self.cache[1][1:]
+        self.loss = self.parts["first"].sum()
+        return self.loss * self.cache[0]
+
+
+def test_a_stored_value_is_read_back(mode):
+    def plain(x):
+        return np.tanh(x * V)[1:].sum() * x
+
+    first, second = Layer(), Layer()
+    gradient, expected = grad(jit(lambda x: second(first(x)).sum(), mode=mode)), grad(lambda x: plain(plain(x)).sum())
+    for x in (X, V):
+        assert_allclose(gradient(x), expected(x))
+
+
+class Box:
+    def __init__(self):
+        self.value, self.items, self.buffer, self.queue = 0.0, [0.0], np.zeros(4), queue.Queue()
+        self.buffers = [self.buffer]
+
+
+def carried_on_self(x, a, b):
+    for _ in range(len(x) * 10):
+        a.value = a.value + x[0]
+    return a.value
+
+
+def through_an_alias(x, a, b):
+    a.value = x.sum()
+    return b.value * 2
+
+
+def replaced_through_an_alias(x, a, b):
+    a.value = x[0]
+    b.value = x[1]
+    return a.value
+
+
+def through_a_list(x, a, b):
+    a.items.append(x.sum())
+    return b.items[-1] * 2
+
+
+def through_a_call(x, a, b):
+    a.items.append(x.sum())
+    return statistics.fmean(a.items)
+
+
+def through_a_queue(x, a, b):
+    a.queue.put(x.sum())
+    return a.queue.get()
+
+
+def through_text(x, a, b):
+    return float(f"{x.sum():.17g}")
+
+
+def through_a_written_array(x, a, b):
+    a.buffer[:] = x
+    return b.buffers[int(x[0] > 9)].sum()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        carried_on_self,
+        through_an_alias,
+        replaced_through_an_alias,
+        through_a_list,
+        through_a_call,
+        through_a_queue,
+        through_text,
+        through_a_written_array,
+    ],
+)
+def test_what_comes_back_is_refused(f):
+    box = Box()
+    with pytest.raises(CompileError) as caught:
+        grad(f)(X, box, box)
+    assert caught.value.file == __file__
+
+
+def test_what_only_might_come_back_is_not():
+    assert grad(through_an_alias)(X, Box(), Box()).tolist() == [0] * 4
+    assert grad(replaced_through_an_alias)(X, Box(), Box()).tolist() == [1, 0, 0, 0]
+    assert value_and_grad(lambda x: statistics.fmean(stop_gradient(x)) * x[0])(X)[1][0] == pytest.approx(X.mean())
+
+
+def test_a_call_may_not_write_what_is_differentiated():
+    ndimage = pytest.importorskip("scipy.ndimage")
+
+    def fills(x, buffer):
+        ndimage.uniform_filter1d(x, 2, output=buffer)
+        return buffer.sum()
+
+    def overwrites(x, _):
+        y = x * 2
+        ndimage.uniform_filter1d(V, 2, output=y)
+        return y.sum()
+
+    for f in (fills, overwrites):
+        with pytest.raises(CompileError, match="may come back"):
+            grad(f)(X, np.zeros(4))
