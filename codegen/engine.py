@@ -13,6 +13,7 @@ from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
 from jitfront.codegen.llvm.lower.context import Unit
 from jitfront.codegen.llvm.lower.control import LoweredGraph, lower_graph
+from jitfront.codegen.llvm.lower.sites import Sites
 from jitfront.codegen.llvm.partition import Partition, Piece
 from jitfront.ir.graph import Graph
 from jitfront.ir.target import cpu_target
@@ -22,14 +23,17 @@ QUICK_FROM = 250_000
 """The cost of optimising from which quick code runs first. It is about 70 ms. Below that a trial would gain little."""
 
 
-def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False, cache: bool = True) -> Executable:
+def compile_graph(
+    graph: Graph, *, parallel: bool = True, fastmath: bool = False, cache: bool = True, sites: Sites | None = None
+) -> Executable:
+    """With `sites`, which it fills, the code is instrumented for a profile."""
     if any(parameter.type != OBJECT for parameter in graph.body.arguments):
         raise ValueError("a graph that Python calls takes only objects")
     seconds: dict[str, float] = {}
     with LOCK:
         target, early = cpu_target(backend.host()[1], parallel, fastmath), _Pipeline(cache)
         with timed(seconds, "lower"):
-            lowered = lower_graph(graph, target, on_kernel=early.add_kernel)
+            lowered = lower_graph(graph, target, on_kernel=early.add_kernel, sites=sites)
             pieces = early.pieces(lowered, quick=False)
         code = machine_code(lowered, pieces, cache, seconds, early)
     executable = Executable(code.to_bytes(), len(graph.body.arguments), lowered.constants, cache)

@@ -67,7 +67,7 @@ class Executable:
 
     def __init__(self, code: bytes, parameters: int, constants: Sequence[object], cache: bool) -> None:
         """`code` is from `Code.to_bytes`. `cache` says whether other code may come from disk, and go there."""
-        self.code, self.constants, self._parameters = code, constants, parameters
+        self.code, self.constants, self.parameters = code, constants, parameters
         self.seconds: dict[str, float] = {}
         imports, objects, pieces = Code.from_bytes(code)
         jobs = [linker.job_for(text, effort, cache) for text, effort in pieces]
@@ -105,8 +105,8 @@ class Executable:
         return outcome if isinstance(outcome, Miss) else None
 
     def _call(self, values: tuple[object, ...], record: tuple[object, ...]) -> Any:
-        if len(values) != self._parameters:
-            raise TypeError(f"the graph takes {self._parameters} parameters, not {len(values)}")
+        if len(values) != self.parameters:
+            raise TypeError(f"the graph takes {self.parameters} parameters, not {len(values)}")
         constants = id(record) + at.TUPLE_ITEMS + 8 * at.RECORD_CONSTANTS
         function = GraphFunction(self._address)
         outcome = function(id(values[0]) if values else 0, id(values) + at.TUPLE_ITEMS + 8, constants, 0)

@@ -12,6 +12,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
@@ -27,6 +28,9 @@ LOCK: Any = threading.RLock()
 INNER_LOCKS: list[Any] = []
 """Reentrant locks that are held briefly, and whose holder never waits for `LOCK`. No fork happens inside one."""
 
+around_compiling: Callable[[], AbstractContextManager[None]] = nullcontext
+"""A profile sets this, to keep that time apart."""
+
 _MOST_NESTED = 2  # a handler that fires again and again would otherwise start one compilation inside the other
 _FORK_PATIENCE = 3  # seconds
 
@@ -36,7 +40,7 @@ def compilation(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def compiling(*args: P.args, **kwargs: P.kwargs) -> T:
-        with LOCK, collecting_rarely():
+        with around_compiling(), LOCK, collecting_rarely():
             return function(*args, **kwargs)
 
     return compiling
@@ -67,7 +71,7 @@ def load_late(load: Callable[[], T]) -> T:
     """Import or build something in the middle of the user's call, which may be near the recursion limit."""
 
     def locked() -> T:
-        with LOCK:
+        with around_compiling(), LOCK:
             return load()
 
     try:

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jitfront.codegen.interruptions import LOCK as _LOCK
-from jitfront.diagnostics.report import explain
+from jitfront.diagnostics.report import explain, profile
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.config import start_logging as _start_logging
 from jitfront.dispatch.decorator import jit
@@ -58,6 +58,7 @@ __all__ = [
     "low_level_callable",
     "mutable",
     "overload",
+    "profile",
     "register_adapter",
     "save_ir",
     "stop_gradient",

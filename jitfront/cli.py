@@ -17,6 +17,11 @@ from jitfront.codegen import disk_cache, startup
 from jitfront.dispatch.config import is_disabled
 from jitfront.errors import CompileError
 
+_SCRIPT_COMMANDS = {
+    "explain": ("report on its jitted functions", "the latest variant of each jitted function that it compiled"),
+    "profile": ("show where its time goes", "its hottest lines, and on each jitted function with its times"),
+}
+
 
 class _UserError(Exception):
     def __init__(self, message: str, status: int = 1) -> None:
@@ -37,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # source text may not fit the terminal's encoding
     try:
         words = list(sys.argv[1:] if arguments is None else arguments)
-        end = words.index("--") if "--" in words and words[0] == "explain" else len(words)
+        end = words.index("--") if "--" in words and words[0] in _SCRIPT_COMMANDS else len(words)
         options = _parser().parse_args(words[:end])
         options.verbatim = words[end + 1 :]
         options.run(options)
@@ -56,17 +61,18 @@ def _parser() -> _Parser:
     parser.add_argument("--version", action="version", version=f"jitfront {about.version()}")
     commands = parser.add_subparsers(required=True)
 
-    explain = commands.add_parser(
-        "explain",
-        help="run a script, and report on its jitted functions",
-        usage="jitfront explain [--html FILE] SCRIPT.py [ARGUMENT ...]",
-        description="Run SCRIPT.py, then report on the latest variant of each jitted function that it compiled.",
-    )
-    explain.add_argument("--html", metavar="FILE", help="write the reports as one page, and do not print them")
-    explain.add_argument("script", metavar="SCRIPT.py")
-    rest_help = "for the script; after -- so is --html"
-    explain.add_argument("rest", nargs=argparse.REMAINDER, metavar="ARGUMENT", help=rest_help).required = False
-    explain.set_defaults(run=_explain)
+    for name, (summary, subject) in _SCRIPT_COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=f"run a script, and {summary}",
+            usage=f"jitfront {name} [--html FILE] SCRIPT.py [ARGUMENT ...]",
+            description=f"Run SCRIPT.py, then report on {subject}.",
+        )
+        command.add_argument("--html", metavar="FILE", help="write the reports as one page, and do not print them")
+        command.add_argument("script", metavar="SCRIPT.py")
+        rest_help = "for the script; after -- so is --html"
+        command.add_argument("rest", nargs=argparse.REMAINDER, metavar="ARGUMENT", help=rest_help).required = False
+        command.set_defaults(run=_report_on_script, command=name)
 
     commands.add_parser("info", help="show versions, the CPU, threads and the disk cache").set_defaults(run=_info)
 
@@ -92,13 +98,13 @@ def _parser() -> _Parser:
     return parser
 
 
-def _explain(options: argparse.Namespace) -> None:
+def _report_on_script(options: argparse.Namespace) -> None:
     if obstacle := startup.obstacle():
         raise _UserError(f"nothing would be compiled, since {obstacle}")
     from jitfront.diagnostics.report import page, terminal
-    from jitfront.diagnostics.report.script import run_script
+    from jitfront.diagnostics.report.script import explain_script, profile_script
 
-    late = _Parser(prog="jitfront explain", add_help=False)
+    late = _Parser(prog=f"jitfront {options.command}", add_help=False)
     late.add_argument("--html", default=options.html)
     found, arguments = late.parse_known_args(options.rest)
     script, output = options.script, None if found.html is None else Path(found.html).absolute()
@@ -109,16 +115,20 @@ def _explain(options: argparse.Namespace) -> None:
     if output:
         _check_output(output, script)
     path = os.path.abspath(script)  # before the script can change the folder
-    reports, error = run_script(script, [*arguments, *options.verbatim])
+    run = profile_script if options.command == "profile" else explain_script
+    whole, reports, error = run(script, [*arguments, *options.verbatim])
     if output and reports:
         try:
-            files.replace({output: page.document(reports)})
+            files.replace({output: page.document(reports, (script, whole) if whole else None)})
         except OSError as failure:
             raise _UserError(f"cannot write {output}: {failure.strerror}; give --html another file") from None
         print(f"wrote {output}")
     else:
+        columns = shutil.get_terminal_size((120, 0)).columns
+        if whole and reports:
+            print("", terminal.render_whole(script, whole, columns), "", sep="\n")
         for report in reports:
-            print("", terminal.render(report, shutil.get_terminal_size((120, 0)).columns), "", sep="\n")
+            print("", terminal.render(report, columns), "", sep="\n")
     sys.stdout.flush()
     if error is not None:
         raise _ending(script, path, error)

@@ -28,17 +28,17 @@ SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 UFUNC_LOOPS, UFUNC_LOOP_DATA, UFUNC_LOOP_COUNT = 32, 40, 48
 ERRSTATE_MODES, ERRSTATE_BEYOND_WARN = 0, 0o6666  # three bits for each kind of error: 0 ignores, 1 warns
 
-# The frame of a running graph. THREAD_STATE is 0 while it holds the GIL.
-THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, DEFERRED_UNTIL = range(0, 48, 8)
+# The frame of a running graph. Only profiled code sets its SITE. THREAD_STATE is 0 while it holds the GIL.
+SITE, THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, DEFERRED_UNTIL = range(0, 56, 8)
 # Some iterations of an independent loop have a frame of their own, whose LAUNCHER is the graph's. That one notes its
 # THREAD, and in STOPPED counts the iterations that stopped early, by cause.
-LAUNCHER, THREAD, STOPPED = range(48, 72, 8)
+LAUNCHER, THREAD, STOPPED = range(56, 80, 8)
 # RECHECKS has a bit for each `outdated` that is due. FINALISED is what `may_finalise` gives.
 # DROPS counts the objects that writes have dropped, as far as `references.CAREFUL_DROPS`.
 # SPARES are those of `spares.py`, if it has any. SPARE_LISTS starts a chain of freed lists, which new ones take over.
 # HEAP is that of its records, if it has made any. KEEPS_OBJECTS is set by the first "last_record" materialisation.
 # It also has the bit CONSUMES during the last of all, which frees each list and record once it has its object.
-RECHECKS, FINALISED, DROPS, SPARES, TRIAL, SPARE_LISTS, HEAP, KEEPS_OBJECTS, SLOTS = range(72, 144, 8)
+RECHECKS, FINALISED, DROPS, SPARES, TRIAL, SPARE_LISTS, HEAP, KEEPS_OBJECTS, SLOTS = range(80, 152, 8)
 CONSUMES = 2
 # TRIAL is 0 unless the code is a graph's quick code. Then it points to these functions of Python's, which may raise.
 TRIAL_POLL, TRIAL_CALL, TRIAL_GIVE_UP = range(3)
@@ -46,6 +46,10 @@ JUMPED_OUT, HAD_NO_MEMORY, RAISED = 1, 1 << 20, 1 << 40
 NEVER = 1 << 62  # in DEFERRED_UNTIL, the time before which no signal handler runs
 WORK_BUDGET = 1 << 18  # between two polls, in vector additions on one element: about 0.1 ms
 LONG_OVERDRAFT = -WORK_BUDGET - 1  # a budget so far spent that `poll` always releases the GIL
+
+# The counters of a profile, by index. All but SAMPLES are nanoseconds, and TOTALS has one for each site.
+ELAPSED, SAMPLES, LONGEST_GAP, TOTALS = range(4)
+IN_PYTHON, MOST_SITES = 0, 1 << 20
 
 # What a word in a slot or a row holds
 PLAIN_WORD, COUNTED_WORD, OBJECT_WORD = range(3)

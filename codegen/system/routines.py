@@ -10,6 +10,7 @@ from jitfront.codegen.system.host import HOST, LINUX, MACOS, WINDOWS
 SECOND = 1_000_000_000  # ns
 CLOCK = getattr(time, "CLOCK_UPTIME_RAW" if MACOS else "CLOCK_MONOTONIC", 0)  # macOS's other one has only microseconds
 FOREVER = 0xFFFFFFFF  # as a timeout on Windows
+HIGH_RESOLUTION, TIMER_ACCESS = 2, 0x1F0003  # of a timer there. Any other wait lasts up to 16 ms
 PAGE, MADV_DONTNEED, MADV_HUGEPAGE = HOST.page_size, 4, 14
 FE_INVALID = HOST.invalid_flag
 
@@ -64,6 +65,19 @@ def yield_cpu() -> None:
         c.SwitchToThread()
     else:
         c.sched_yield()
+
+
+@inline
+def sleep(nanoseconds: int) -> None:
+    """For less than a second."""
+    if WINDOWS:
+        timer, due = c.CreateWaitableTimerExW(0, 0, HIGH_RESOLUTION, TIMER_ACCESS), stack(1)
+        word[due] = -(nanoseconds // 100)  # from now
+        if c_int.SetWaitableTimer(timer, due, 0, 0, 0, 0):
+            c.WaitForSingleObject(timer, FOREVER)
+        c.CloseHandle(timer)
+    else:
+        c.usleep(nanoseconds // 1000)
 
 
 @inline

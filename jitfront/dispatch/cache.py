@@ -45,7 +45,10 @@ class Cache:
     """The variants of a definition for one value of `hash_args`, newest first."""
 
     watcher: ClassVar[Callable[[Cache, tuple[Any, ...]], Compilation] | None] = None
-    """While `jitfront explain` runs a script, this is called in place of `compile`, so that it sees each result."""
+    """While a report is being made, this is called in place of `compile`, so that it sees each result."""
+    on_install: ClassVar[Callable[[Cache, list[Variant]], None] | None] = None
+    """While a profile is taken, this sees the variants before they go into the native table."""
+    every: ClassVar[weakref.WeakValueDictionary[int, Cache]] = weakref.WeakValueDictionary()
 
     def __init__(self, definition: Definition) -> None:
         self.definition, self.settings = definition, definition.settings
@@ -53,6 +56,7 @@ class Cache:
         self.table = Variants()
         self.has_copies = False  # whether unpickled functions share it, which the user did not create again
         self.clear()
+        Cache.every[id(self)] = self
 
     def clear(self) -> None:
         self.token = os.urandom(16)  # by which other processes know it
@@ -109,14 +113,15 @@ class Cache:
             return outcome
         with LOCK:
             if variant.general is None:
-                assert variant.compile_general is not None
+                assert variant.compile_again is not None
                 if not may_compile():
                     return PLAIN
                 try:
-                    variant.general = compilation(variant.compile_general)(bound)
+                    general = compilation(variant.compile_again)(bound, reuse=True, speculates=False)
                 except support.NoNativeCode as obstacle:
                     unavailable.report(bound[0], str(obstacle), self.settings.config)
                     return PLAIN
+                variant.general = general.variant.executable
                 self.install(self.variants)
         return variant.general.run(bound)
 
@@ -286,6 +291,8 @@ class Cache:
             self.definition.warn_once("recompiling", again.warning)
 
     def install(self, variants: list[Variant]) -> None:
+        if Cache.on_install:
+            Cache.on_install(self, variants)
         codes = [code for variant in variants if variant not in self._withheld for code in variant.executables]
         self.table.replace([*codes, *self._last_resort])
         self.variants = variants  # last, so that Ctrl-C cannot leave a variant that only a miss would find

@@ -30,7 +30,8 @@ class Variant:
     assessment: Assessment
     general: Executable | None = None
     """The code for calls that `executable` finds `UNUSUAL`, once there has been one."""
-    compile_general: Callable[[Sequence[Any]], Executable] | None = None
+    compile_again: Callable[..., Compilation] | None = None
+    """Specialises anew, since a variant from disk has no graph. It takes a call, `reuse` and `speculates`."""
     is_repeat: bool = False
     """Whether it only repeats another variant, for other warning filters."""
     compilation: Compilation | None = None

@@ -13,11 +13,12 @@ from jitfront.codegen.llvm.lower.aliases import Aliases, type_tag
 from jitfront.codegen.llvm.lower.hotness import Hotness
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
 from jitfront.codegen.llvm.lower.restartable import is_restartable
+from jitfront.codegen.llvm.lower.sites import Site, Sites
 from jitfront.codegen.llvm.lower.spills import Spills
 from jitfront.codegen.llvm.lower.unwinding import Unwinding
 from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, store_value, word_kinds
 from jitfront.codegen.llvm.partition import Separable
-from jitfront.codegen.runtime import counts, frames, pool, references, strides
+from jitfront.codegen.runtime import counts, frames, pool, references, sampling, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.symbols import symbol
 from jitfront.codegen.schedule.reuse import Schedules
@@ -64,7 +65,9 @@ class Join:
 class Unit:
     """What is compiled together: a graph, and those that it calls."""
 
-    def __init__(self, graph: Graph, target: Target, symbol: str, may_try: bool, on_kernel: OnKernel | None) -> None:
+    def __init__(
+        self, graph: Graph, target: Target, symbol: str, may_try: bool, on_kernel: OnKernel | None, sites: Sites | None
+    ) -> None:
         """`may_try` says whether the graph's caller knows of trials."""
         self.target, self.module, self.schedules = target, Module(), Schedules(target)
         self.symbols = {each: f"{symbol}{number or ''}" for number, each in enumerate(graph.with_callees())}
@@ -72,7 +75,7 @@ class Unit:
         self.hotness = Hotness(self.symbols)
         calls = (op for each in self.symbols for op in each.body.walk() if isinstance(op, ops.Call))
         self.atomic = {op.function for op in calls if op.atomic} if len(self.symbols) > 1 else set()
-        self._on_kernel = on_kernel
+        self._on_kernel, self.sites = on_kernel, sites
         self.constants: dict[Constant, int] = {}
         self.functions: dict[str, Separable] = {}
         self.spare_kinds: dict[object, int] = {}  # the classes and the lengths of tuples that it makes, numbered
@@ -117,6 +120,7 @@ class LoweringContext(ABC):
         self.repeats = False  # whether the code here is in a loop, and no rare way out of it
         self.inlines = False  # whether it is so hot that it gets fast paths inline
         self._slot_kinds: list[int] = []
+        self._outer_frame: Val | None = None  # for the sampler, if the code is profiled
         self._words, self._word_bytes = function.fresh("ptr"), 0
         self._end = Join(function, "end", ["ptr"])
         self._start = function.block = function.new_block("start")
@@ -128,7 +132,10 @@ class LoweringContext(ABC):
         function.do(f"{self._words.text} = alloca [{self._word_bytes} x i8], align 8")
         self._begin()
         function.jump(self._start)
-        function.do(f"ret {self._finish(function.module.table('i8', self._slot_kinds), *self._end.enter())}")
+        outcome = self._finish(function.module.table("i8", self._slot_kinds), *self._end.enter())
+        if self._outer_frame:
+            self.run("void", sampling.leave, self._outer_frame)
+        function.do(f"ret {outcome}")
 
     @abstractmethod
     def _begin(self) -> None: ...
@@ -136,11 +143,13 @@ class LoweringContext(ABC):
     @abstractmethod
     def _finish(self, kinds: Val, outcome: Val) -> Val: ...
 
-    def _begin_frame(self, field: int, address: Val) -> None:
+    def _begin_frame(self, field: int, address: Val, site: Site = None) -> None:
         """Allocate a frame of its own, with `address` in one field, and a full budget."""
         self._allocate_cleared(self.frame, at.SLOTS + 8 * len(self._slot_kinds))
         self.function.store(address, self.frame, field)
         self.function.store(integer(at.WORK_BUDGET), self.budget)
+        if self.unit.sites is not None:
+            self._outer_frame = self.run("i64", sampling.enter, self.unit.sites[site])
 
     def _allocate_cleared(self, address: Val, size: int) -> None:
         self.function.do(f"{address.text} = alloca [{size} x i8], align 8")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from jitfront.codegen import background, remarks
 from jitfront.codegen.executable import GRAPH_SYMBOL
@@ -15,6 +16,7 @@ from jitfront.codegen.llvm.lower.context import RULES, UNCOUNTED_WORK, Join, Low
 from jitfront.codegen.llvm.lower.effort import LONG_FUNCTION, Efforts
 from jitfront.codegen.llvm.lower.parallel_loops import LoopTask
 from jitfront.codegen.llvm.lower.predication import hoist_checks
+from jitfront.codegen.llvm.lower.sites import Marks, Sites
 from jitfront.codegen.llvm.lower.values import from_registers, register_types, to_registers, types_of
 from jitfront.codegen.llvm.partition import Separable
 from jitfront.codegen.runtime import layout as at
@@ -29,7 +31,7 @@ from jitfront.records import NamedTuple
 _SHORT_LOOP = 1 << 12  # work that the enclosing loop accounts for
 _STRIP_WORK = at.WORK_BUDGET // 4
 _LEAST_STRIP = 64
-_LONG_ITERATION = 1000  # work
+_LIGHT_ITERATION, _LONG_ITERATION = 150, 1000  # work
 _LEAST_VECTORISED = 16  # iterations
 
 
@@ -51,9 +53,11 @@ def lower_graph(
     outermost: type[functions.Outermost] = functions.Outermost,
     symbol: str = GRAPH_SYMBOL,
     on_kernel: OnKernel | None = None,
+    sites: Sites | None = None,
 ) -> LoweredGraph:
     remarks.lowering(graph)
-    unit = Unit(graph, target, symbol, may_try=outermost is functions.Outermost, on_kernel=on_kernel)
+    may_try = outermost is functions.Outermost and sites is None  # a profile is of the optimised code
+    unit = Unit(graph, target, symbol, may_try, on_kernel, sites)
     for each, name in unit.symbols.items():
         context = outermost(unit, each) if each is graph else functions.Called(unit, each)
         control, function = _Control(context), context.function
@@ -94,6 +98,8 @@ class _Control:
         self.without_gil: set[Region] = set()  # the targets of jumps that may not hold it
         self.efforts = Efforts(context)
         self.in_scalar_loop = self.in_tight_loop = self.in_huge_loop = False
+        sites = context.unit.sites
+        self.marks = None if sites is None else Marks(sites, self.function, context.frame, self.is_light)
 
     def region(self, region: Region) -> None:
         context, live = self.context, self.lifetimes.at_start[region]
@@ -102,6 +108,7 @@ class _Control:
         tested_ints, context.tested_ints = context.tested_ints, {}
         least = Effort.LOOPS if self.in_scalar_loop else Effort.TIDY
         spills = bool(context.spills.places) and not self.in_tight_loop
+        write = partial(self.marks.write, self.operation) if self.marks else self.operation
         if spills:
             context.spill(region.arguments)
         for op in self.efforts.in_sections(body, least) if body[0] in repeated else body:
@@ -111,12 +118,12 @@ class _Control:
                 context.charge(integer(self.iteration_cost(region)[0]), region in self.hotness.keeps_gil)
             elif isinstance(op, ops.AnyLoop) and op not in repeated and not self.is_parallel(op):
                 with self.efforts.outermost_loop(falls_through=isinstance(op, ops.For)):
-                    self.operation(op)
+                    write(op)
             elif isinstance(op, ops.AnyLoop) and self.in_huge_loop and not self.is_parallel(op):
                 with self.efforts.inner_loop(falls_through=isinstance(op, ops.For)):
-                    self.operation(op)
+                    write(op)
             else:
-                self.operation(op)
+                write(op)
             if spills:
                 context.spill(op.results)
             if op.region is not None:
@@ -250,7 +257,8 @@ class _Control:
     def parallel_loop(self, op: ops.For) -> None:
         task = LoopTask(self.context, op)
         control = _Control(task)
-        control.counted_loop(op, (task.start, task.stop))
+        write = partial(control.counted_loop, part=(task.start, task.stop))
+        (partial(control.marks.write, write) if control.marks else write)(op)
         jumped_out = task.launch(control.efforts)
         remarks.remark(op, threads=True)
         if jump := next((x for x in op.body.walk() if x.target is not None and x.target not in control.targets), None):
@@ -337,6 +345,11 @@ class _Control:
         """Whether a few more stores in each iteration could show in a loop's speed."""
         cost, innermost = self.iteration_cost(region)
         return innermost and (cost < _LONG_ITERATION or hoist_checks(region) is not None)
+
+    def is_light(self, loop: ops.AnyLoop) -> bool:
+        """Whether a profile's store for each line would slow a loop much, or keep it from vectors."""
+        cost, innermost = self.iteration_cost(loop.body)
+        return innermost and (cost < _LIGHT_ITERATION or (isinstance(loop, ops.For) and bool(hoist_checks(loop.body))))
 
     def is_short(self, loop: ops.For) -> bool:
         cost, innermost = self.iteration_cost(loop.body)

@@ -45,7 +45,7 @@ class LoopTask(LoweringContext):
         return super().lowered(value)
 
     def _begin(self) -> None:
-        self._begin_frame(at.LAUNCHER, self._launcher_frame)
+        self._begin_frame(at.LAUNCHER, self._launcher_frame, self._loop.location)
 
     def _finish(self, kinds: Val, outcome: Val) -> Val:
         return self.run("ptr", frames.finish_task, kinds, len(self._slot_kinds), outcome)

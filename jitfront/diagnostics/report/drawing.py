@@ -13,6 +13,7 @@ from xml.etree.ElementTree import Element
 from jitfront.diagnostics.report.findings import Findings
 from jitfront.diagnostics.report.markup import Anchors, add
 from jitfront.diagnostics.report.steps import GraphStep
+from jitfront.diagnostics.report.timings import duration
 
 _WIDTH = 480
 _ROW, _PADDING, _GAP, _INSET = 16, 5, 7, 9
@@ -117,7 +118,8 @@ def _draw_box(group: Element, box: _Box, left: int, right: int, findings: Findin
     shape = add(link, "rect", x=left, y=box.top, width=right - left, height=box.height, rx=5)
     if step.kind == "kernel":
         shape.set("id", anchors.step(step.title))
-    aside = _cut(step.detail if step.kind == "input" else place, room // 2)
+    time = f"{duration(step.seconds).replace('us', 'µs')}, " if step.seconds else ""
+    aside = _cut(step.detail if step.kind == "input" else time + place, room // 2)
     title = _cut(step.title, room - len(aside) - 1)
     heading = add(link, "text", x=left + 8, y=baseline)
     add(heading, "tspan", "name", title)

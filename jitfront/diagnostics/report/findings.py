@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 from jitfront.codegen.llvm.vectorised import vectorised_loops
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.diagnostics.report import guards, parts
-from jitfront.diagnostics.report.listing import SKIPPED, advice, listings, numbered
-from jitfront.diagnostics.report.steps import KernelSummary, Overview
+from jitfront.diagnostics.report.listing import SKIPPED, advice, listings
+from jitfront.diagnostics.report.steps import GraphStep, KernelSummary, Overview, numbered
+from jitfront.diagnostics.report.timings import Measured, Timings, native_hotspots, python_hotspots
 from jitfront.dispatch.definition import Definition
 from jitfront.dispatch.tiering import Tier
 from jitfront.dispatch.variant import Compilation
@@ -18,33 +22,66 @@ from jitfront.specialise.context import Fallback
 from jitfront.specialise.program import Specialised
 
 
+class TimedFallback(Fallback):
+    seconds: float
+    """The time of all fallbacks on its line, if it is the first of them."""
+
+
 class Findings:
-    def __init__(self, definition: Definition, compiled: Compilation, tier: Tier | None) -> None:
+    def __init__(
+        self, definition: Definition, compiled: Compilation, tier: Tier | None, measured: Measured | None = None
+    ) -> None:
+        """A profile also shows the other compilations that ran, such as those of hot parts."""
         found, remarks, self.executable = compiled.found, compiled.remarks, compiled.variant.executable
         assert found is not None and remarks is not None and remarks.graph is not None
-        graph, is_plain = remarks.graph, found.assessment.runs != "native"
-        self.name, self.mode, self.graph = definition.code.co_qualname, definition.settings.mode, graph
+        is_plain = found.assessment.runs != "native"
+        self.name, self.mode, self.graph = definition.code.co_qualname, definition.settings.mode, remarks.graph
         self.compiles, self.recompilations = definition.compiles, list(definition.causes)
         self.guards, self.seconds = guards.in_words(found.guards), dict(compiled.seconds)
-        self.fallbacks = fallbacks = list(dict.fromkeys(found.fallbacks))
-        if is_plain and not fallbacks:
-            code, why = definition.code, Reason.WHOLE_FUNCTION(Reason.UNPROFITABLE())
-            fallbacks.append(Fallback(code.co_filename, code.co_firstlineno, why))
         self.parts = parts.summaries(tier)
-        exits = (op for each in graph.with_callees() for op in each.body.walk() if isinstance(op, ops.Exit))
-        listed = (Fallback(*op.location, BY_CODE[op.reason]()) for op in exits if op.location and op.reason)
-        self.side_exits = list(dict.fromkeys(listed))
-        vectorised = vectorised_loops(remarks, compiled.variant.executable)
-        overview = Overview(graph, [*remarks.made, *vectorised], fallbacks, found.guards)
-        overview.add_unrolled(found.graph)
-        self.steps, self.kernels = overview.steps, overview.kernels
-        self.listings = listings(
-            definition.code, found.reached, fallbacks, self.kernels, self.steps, is_plain, parts.native_lines(tier)
-        )
+        self.fallbacks: list[Fallback] = []
+        self.side_exits: list[Fallback] = []
+        self.kernels: list[KernelSummary] = []
+        self.steps: list[GraphStep] = []
+        if is_plain and not found.fallbacks and found.assessment.runs != "observed":
+            code, why = definition.code, Reason.WHOLE_FUNCTION(Reason.UNPROFITABLE())
+            self.fallbacks.append(Fallback(code.co_filename, code.co_firstlineno, why))
+        self.timings = Timings(python_hotspots(measured.in_python)) if measured else None
+        reached, native = dict(measured.codes) if measured and is_plain else {}, parts.native_lines(tier)
+        for each, seconds in measured.compilations if measured else [(compiled, None)]:
+            assert each.found is not None
+            self._add(each, seconds, is_subject=each is compiled)
+            reached = reached | each.found.reached
+            native |= set(each.found.reached if seconds else ())
+        if self.timings:
+            self.fallbacks = list(_timed(self.fallbacks, self.timings))
+        self.listings = listings(definition.code, reached, self.fallbacks, self.kernels, self.steps, is_plain, native)
+        self.stages_title = "Compiling" if measured else "Time"
         self.notes = list(self._notes(found, is_plain))
 
+    def _add(self, compiled: Compilation, seconds: Mapping[Any, float] | None, is_subject: bool) -> None:
+        found, remarks = compiled.found, compiled.remarks
+        assert found is not None and remarks is not None and remarks.graph is not None
+        graph = remarks.graph
+        self.fallbacks = list(dict.fromkeys([*self.fallbacks, *found.fallbacks]))
+        exits = (op for each in graph.with_callees() for op in each.body.walk() if isinstance(op, ops.Exit))
+        listed = (Fallback(*op.location, BY_CODE[op.reason]()) for op in exits if op.location and op.reason)
+        self.side_exits = list(dict.fromkeys([*self.side_exits, *listed]))
+        made = [*remarks.made, *vectorised_loops(remarks, compiled.variant.executable)]
+        overview = Overview(graph, made, self.fallbacks, found.guards, self.kernels, seconds)
+        overview.add_unrolled(found.graph)
+        apart = GraphStep("function", f"{graph.name}, compiled apart", inner=overview.steps)
+        self.steps += overview.steps if is_subject else [apart]
+        if self.timings and seconds:
+            self.timings.add(native_hotspots(seconds, overview.timed))
+
     def _notes(self, found: Specialised, is_plain: bool) -> Iterator[str]:
-        if found.assessment.over_budget:
+        if found.assessment.runs == "observed":
+            yield (
+                "This call ran in Python, to show the types that compiling needs. A later call is compiled,"
+                " so profile again to see that."
+            )
+        elif found.assessment.over_budget:
             yield "Compiling the whole function would pass the budget, so its outer code runs in Python."
         elif is_plain and all(x.why.reason is not Reason.WHOLE_FUNCTION for x in found.fallbacks):
             yield (
@@ -73,6 +110,8 @@ class Findings:
         rows = []
         for first, *rest in groups.values():
             kernel = self.kernels[first - 1]
+            if self.timings:
+                kernel = replace(kernel, seconds=sum(self.kernels[x - 1].seconds or 0 for x in (first, *rest)))
             rows.append((first, kernel, f"{kernel._summary}; likewise {numbered(rest)}" if rest else kernel._summary))
         return rows
 
@@ -95,3 +134,13 @@ class Findings:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _timed(fallbacks: list[Fallback], timings: Timings) -> Iterator[Fallback]:
+    """Where the whole function runs in Python, so does all of such a line."""
+    left: dict[tuple[str, int], float] = defaultdict(float)
+    for x in timings.hotspots:
+        left[x.file, x.line] += x.seconds if x.kind in ("fallback", "python") else 0
+    for fallback in (TimedFallback(*x) for x in fallbacks):
+        fallback.seconds = left.pop((fallback.file, fallback.line), 0.0)
+        yield fallback

@@ -13,7 +13,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from jitfront.diagnostics.reasons import Diagnostic, Reason
-from jitfront.diagnostics.report.steps import UNROLLED, GraphStep, KernelSummary
+from jitfront.diagnostics.report.steps import UNROLLED, GraphStep, KernelSummary, numbered
 from jitfront.frontend.find_source import parse_quietly
 from jitfront.ir.graph import Location
 from jitfront.specialise.context import Fallback
@@ -68,11 +68,11 @@ def listings(
     """
     found: list[Listing] = []
     lines: dict[Location, Line] = {}
-    every = {id(code): code for code in (root, *reached.values())}.values()
-    codes = [code for code in every if not is_ours(code.co_filename)] or [root]
+    every = {_identity(code): code for code in (root, *reached.values())} | {_identity(root): root}
+    codes = [code for code in every.values() if not is_ours(code.co_filename)] or [root]
     own = (None, package_of(codes[0].co_filename))
     for code in codes:
-        is_inner = any(other is not code and any(x is code for x in _with_inner(other)) for other in codes)
+        is_inner = any(x is not code and _identity(code) in map(_identity, _with_inner(x)) for x in codes)
         if not is_inner and package_of(code.co_filename) in own:
             compiled = {line for file, line in reached if file == code.co_filename}
             found.append(listing := _listing(code, compiled, is_plain))
@@ -101,6 +101,9 @@ def _tags(kernels: Sequence[KernelSummary], steps: Sequence[GraphStep]) -> Itera
             yield step.place, Tag(f"loop: {step.how}")
         elif step.place and step.kind == "call":
             yield step.place, Tag(f"calls {step.title}", is_main=False)
+        if step.place and step.kind == "loop":
+            for place in step.places - {step.place}:
+                yield place, Tag(f"timed with the loop of line {step.place.line}", is_main=False)
     launched: dict[Location, dict[int, KernelSummary]] = defaultdict(dict)
     fused: dict[Location, list[int]] = defaultdict(list)
     for number, kernel in enumerate(kernels, 1):
@@ -131,11 +134,9 @@ def _named(numbers: Sequence[int]) -> str:
     return f"{len(numbers)} kernels" if text.count(",") >= _MOST_NAMED else f"kernels {text}"
 
 
-def numbered(numbers: Sequence[int]) -> str:
-    """As in "1, 4-7"."""
-    starts = [number for number in numbers if number - 1 not in numbers]
-    ends = [number for number in numbers if number + 1 not in numbers]
-    return ", ".join(str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends))
+def _identity(code: CodeType) -> tuple[str, str, int]:
+    """The Python tier makes several code objects of one function."""
+    return code.co_filename, code.co_qualname, code.co_firstlineno
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:

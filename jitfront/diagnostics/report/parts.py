@@ -48,5 +48,9 @@ def native_lines(tier: object) -> set[Location]:
     return lines
 
 
+def caches(tier: object) -> list[object]:
+    return [part.cache for part in _parts(tier) if part.cache]
+
+
 def _parts(tier: object) -> list[Part]:
     return list(tier.parts()) if isinstance(tier, PythonTier) else []

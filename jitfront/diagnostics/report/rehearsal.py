@@ -1,4 +1,4 @@
-"""Finds the code for a call, or else compiles it as the function itself would, but apart from it."""
+"""`explain` and `profile`. The first finds the code for a call, or else compiles it apart from the function."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from jitfront.dispatch.decorator import jit
 from jitfront.dispatch.jitted import Jitted, JittedInstance, bind
 
 if TYPE_CHECKING:
-    from jitfront.diagnostics.report.report import Report
+    from jitfront.diagnostics.report.report import Profile, Report
     from jitfront.dispatch.cache import Cache
     from jitfront.dispatch.variant import Compilation
 
@@ -25,13 +25,7 @@ _MAX_RUNS = 2
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Report on the code that `fn` runs for these arguments. If types have to be seen, it runs on copies."""
-    jitted: Any = fn if isinstance(getattr(fn, "__func__", fn), Jitted | JittedInstance) else jit(fn)
-    if isinstance(jitted, JittedInstance):
-        jitted = jitted.func
-    if isinstance(jitted, MethodType):
-        jitted, args = jitted.__func__, (jitted.__self__, *args)
-    if not isinstance(jitted, Jitted):
-        raise TypeError(f"{fn!r} is not compiled: it is a generator or a coroutine, or JITFRONT_DISABLE is set")
+    jitted, args = _jitted(fn, args)
     rehearse: Any = functools.partial(_rehearse, jitted)
     rehearse.py_func = jitted.py_func
     adapter = adapters.adapter_for(jitted.py_func, args, kwargs)
@@ -39,14 +33,54 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     return report
 
 
-def _rehearse(jitted: Jitted, /, *args: Any, **kwargs: Any) -> Report:
-    function = jitted.py_func
+def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
+    """Make the call, and report as `explain` does, with the measured time of each line, kernel and fallback.
+
+    If the call raises, so does this, and the exception has the report as its `profile`.
+    """
+    jitted, args = _jitted(fn, args)
+    _require_native_code(jitted)
+    with LOCK:
+        from jitfront.diagnostics.report.profiler import Profiler
+        from jitfront.diagnostics.report.report import Profile
+    cache, profiler = jitted._cache, Profiler(jitted.py_func.__code__.co_filename)
+    bound = _bind("profile", jitted.py_func, args, kwargs)
+
+    def report(result: Any) -> Profile:
+        return Profile(profiler.findings_of_call(cache, lambda: cache.scratch_copy(bound).compile(bound)), result)
+
+    try:
+        result = profiler.run(functools.partial(jitted, *args, **kwargs), lambda: cache.compilation_for(bound))
+    except BaseException as error:
+        if profiler.has_seen(cache):
+            vars(error)["profile"] = report(None)
+        raise
+    return report(result)
+
+
+def _jitted(fn: Any, args: tuple[Any, ...]) -> tuple[Jitted, tuple[Any, ...]]:
+    """The function, and the arguments with a method's `self`."""
+    jitted: Any = fn if isinstance(getattr(fn, "__func__", fn), Jitted | JittedInstance) else jit(fn)
+    if isinstance(jitted, JittedInstance):
+        jitted = jitted.func
+    if isinstance(jitted, MethodType):
+        jitted, args = jitted.__func__, (jitted.__self__, *args)
+    if not isinstance(jitted, Jitted):
+        raise TypeError(f"{fn!r} is not compiled: it is a generator or a coroutine, or JITFRONT_DISABLE is set")
+    return jitted, args
+
+
+def _require_native_code(jitted: Jitted) -> None:
     if obstacle := startup.obstacle():
-        raise unavailable.refusal(function, obstacle)
+        raise unavailable.refusal(jitted.py_func, obstacle)
+
+
+def _rehearse(jitted: Jitted, /, *args: Any, **kwargs: Any) -> Report:
+    _require_native_code(jitted)
     with LOCK:
         from jitfront.diagnostics.report.findings import Findings
         from jitfront.diagnostics.report.report import Report
-    cache, bound = jitted._cache, _bind(function, args, kwargs)
+    cache, bound = jitted._cache, _bind("explain", jitted.py_func, args, kwargs)
     cache.check_signature(bound)
     compiled = cache.compilation_for(bound) or _compile_apart(cache, bound, args, kwargs)
     return Report(Findings(cache.definition, compiled, cache.family_of(bound).tier))
@@ -67,15 +101,15 @@ def _compile_apart(own: Cache, bound: tuple[Any, ...], args: tuple[Any, ...], kw
                 cache = own.scratch_copy(bound)
                 cache.family_of(bound).tier_for(function).observed(function)(*copied_args, **copied_kwargs)
             else:
-                compiled.variant.executable.run(_bind(function, copied_args, copied_kwargs))
+                compiled.variant.executable.run(bind(function, copied_args, copied_kwargs))
         if compiled.variant in cache.variants:
             break
         compiled = cache.compile(bound)
     return compiled
 
 
-def _bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+def _bind(caller: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     try:
         return bind(function, args, kwargs)
     except TypeError as error:
-        raise TypeError(f"explain takes {function.__qualname__} and then the arguments of a call: {error}") from None
+        raise TypeError(f"{caller} takes {function.__qualname__} and then the arguments of a call: {error}") from None

@@ -1,4 +1,4 @@
-"""What `explain` returns."""
+"""What `explain` and `profile` return."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 from jitfront import files
 from jitfront.diagnostics.report import page, terminal
@@ -52,3 +53,21 @@ class Report:
 
     def _repr_html_(self) -> str:
         return page.fragment([self._findings])
+
+
+class Profile(Report):
+    """A report on one call, with its times in seconds. Each of its `kernels` and `fallbacks` has `seconds` too."""
+
+    def __init__(self, findings: Findings, result: Any) -> None:
+        super().__init__(findings)
+        assert findings.timings is not None
+        self.result = result
+        """What the call returned."""
+        self.elapsed = findings.timings.elapsed
+        """The time of the call, without `compiling`."""
+        self.compiling = findings.timings.compiling
+        self.samples = findings.timings.samples
+        self.hotspots = findings.timings.hotspots
+        """All that took time, hottest first, each with `file`, `line`, `kind`, `text` and `seconds`."""
+        self.lines = findings.timings.lines
+        """The time of each `(file, line)`, hottest first."""

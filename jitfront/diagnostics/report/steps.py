@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from jitfront.codegen.remarks import Remark
 from jitfront.ir import ops
@@ -18,6 +19,7 @@ from jitfront.ir.transforms.unrolling import is_tiny, unroll
 from jitfront.ir.types import ArrayType
 from jitfront.specialise.context import Fallback
 from jitfront.specialise.guards import EntryGuard
+from jitfront.specialise.reporting import is_ours
 
 UNROLLED = "unrolled"
 
@@ -44,6 +46,8 @@ class KernelSummary:
     _places: frozenset[Location] = field(repr=False)
     _summary: str = field(repr=False)
     _how: str = field(repr=False)
+    seconds: float | None = None
+    """Its time, in a profile."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self._summary} ({self._how})"
@@ -58,6 +62,8 @@ class GraphStep:
     how: str = ""  # its vectors and threads
     inner: list[GraphStep] = field(default_factory=list)
     inputs: frozenset[GraphStep] = frozenset()
+    places: frozenset[Location] = frozenset()  # the lines whose work it does in one piece
+    seconds: float = 0
 
     def walk(self) -> Iterator[GraphStep]:
         yield self
@@ -69,8 +75,17 @@ class Overview:
     """`steps` and `kernels` are in program order, and leave out what only runs on the way to an error or to Python."""
 
     def __init__(
-        self, graph: Graph, remarks: Iterable[Remark], fallbacks: Sequence[Fallback], guards: Sequence[EntryGuard]
+        self,
+        graph: Graph,
+        remarks: Iterable[Remark],
+        fallbacks: Sequence[Fallback],
+        guards: Sequence[EntryGuard],
+        kernels: list[KernelSummary],
+        seconds: Mapping[Any, float] | None,
     ) -> None:
+        """It adds to `kernels`. A profile gives the `seconds` of its sites."""
+        self._seconds = seconds
+        self.timed: dict[Op, GraphStep] = {}
         self._remarks: dict[Op, list[Remark]] = defaultdict(list)
         for remark in remarks:
             self._remarks[remark.op].append(remark)
@@ -80,7 +95,7 @@ class Overview:
         self._sources: dict[Value, frozenset[GraphStep]] = defaultdict(frozenset)
         self._writers: dict[Value, frozenset[GraphStep]] = {}
         self._receivers: dict[Region, Sequence[Value]] = {}
-        self.kernels: list[KernelSummary] = []
+        self.kernels = kernels
         self.steps = self._region(graph.body)
         for callee in graph.with_callees()[1:]:
             inner = self._region(callee.body)
@@ -90,7 +105,10 @@ class Overview:
         """Add the kernels that were so small that they became plain arithmetic."""
         fused = optimise(unoptimised, passes=list(itertools.takewhile(lambda run: run is not unroll, PASSES)))
         kernels = (op for graph in fused.with_callees() for op in _usual(graph.body) if isinstance(op, ops.Kernel))
-        self.kernels += [_summarise(op, 1, False, UNROLLED) for op in kernels if is_tiny(op)]
+        self.kernels += [self._timed(_summarise(op, 1, False, UNROLLED), op) for op in kernels if is_tiny(op)]
+
+    def _timed(self, kernel: KernelSummary, op: Op) -> KernelSummary:
+        return kernel if self._seconds is None else replace(kernel, seconds=self._seconds.get(op, 0.0))
 
     def _region(self, region: Region) -> list[GraphStep]:
         steps: list[GraphStep] = []
@@ -101,6 +119,13 @@ class Overview:
                     step = steps[-1]
                 else:
                     steps.append(step)
+                if self._seconds and op in self._seconds:
+                    self.timed[op] = step
+                    step.seconds += self._seconds[op]
+                    work = _work(
+                        list(_in_order(op.body)) if isinstance(op, ops.Kernel) else _usual(op.region or Region())
+                    )
+                    step.places = frozenset(x.location for x in work if x.location and not is_ours(x.location.file))
                 if step.kind != "branch" and not step.inner and not isinstance(op, ops.Block):
                     self._credit(op, step)
         return steps
@@ -110,7 +135,7 @@ class Overview:
         self._sources.update(dict.fromkeys(op.results, frozenset() if isinstance(op, _ABOUT_LAYOUT) else inputs))
         match op:
             case ops.Kernel():
-                self.kernels.append(kernel := _summarise(op, *self._chosen(op)))
+                self.kernels.append(kernel := self._timed(_summarise(op, *self._chosen(op)), op))
                 title, inputs = f"kernel {len(self.kernels)}", self._inputs(op.body.walk())
                 return [GraphStep("kernel", title, op.location, kernel._summary, kernel._how, inputs=inputs)]
             case ops.Block():
@@ -172,6 +197,13 @@ class Overview:
     def _chosen(self, op: Op) -> tuple[int, bool]:
         remarks = self._remarks[op]
         return max((x.lanes for x in remarks), default=1), any(x.threads for x in remarks)
+
+
+def numbered(numbers: Sequence[int]) -> str:
+    """As in "1, 4-7"."""
+    starts = [number for number in numbers if number - 1 not in numbers]
+    ends = [number for number in numbers if number + 1 not in numbers]
+    return ", ".join(str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends))
 
 
 def _how(lanes: int, threads: bool) -> str:

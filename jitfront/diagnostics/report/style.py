@@ -4,6 +4,7 @@ STYLE = """
 .jitfront {
   --paper: #fff; --panel: #f6f8fa; --ink: #1f2328; --quiet: #59636e; --rule: #d1d9e0; --mark: #fff3b8;
   --native: #17753a; --python: #9a4600; --python-back: #fff1e3; --kernel: #0a58b8; --kernel-back: #e6f1ff;
+  --heat: #ffc1ba;
   --c0: #0969da; --c1: #b35900; --c2: #1a7f37; --c3: #8250df; --c4: #bf3989;
   --mono: ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace;
   background: var(--paper); color: var(--ink); font: 14px/1.45 system-ui, sans-serif; padding: 4px 20px 24px;
@@ -13,6 +14,7 @@ STYLE = """
   .jitfront {
     --paper: #0f1319; --panel: #171d26; --ink: #e3e9f0; --quiet: #9aa5b1; --rule: #37404b; --mark: #463d12;
     --native: #5ccb73; --python: #ffab5e; --python-back: #35220f; --kernel: #82bcff; --kernel-back: #13294a;
+    --heat: #8a2b25;
     --c0: #58a6ff; --c1: #f0a04b; --c2: #56d364; --c3: #bc8cff; --c4: #f778ba;
   }
 }
@@ -62,6 +64,26 @@ STYLE = """
   display: grid; grid-template-columns: max-content max-content 1fr; gap: 0 10px; align-items: center;
 }
 .jitfront .bar { height: 9px; min-width: 1px; background: var(--kernel); border-radius: 2px; }
+
+.jitfront .time {
+  font: 12.5px/20px var(--mono); color: var(--ink); text-align: right; white-space: nowrap; user-select: none;
+  align-self: start; padding: 0 2px; background: linear-gradient(to left, var(--heat) var(--share), transparent 0);
+}
+.jitfront .timed .line { grid-template-columns: 5ch 10ch 9ch minmax(0, 1fr); }
+.jitfront .timed .line .time { margin-left: 1ch; }
+.jitfront .kernels.timed { grid-template-columns: max-content 70px repeat(2, fit-content(25%)) minmax(0, 1fr); }
+.jitfront .hottest { display: grid; grid-template-columns: 70px max-content minmax(0, 1fr); gap: 4px 10px; }
+.jitfront .share { text-align: right; font-weight: 600; }
+.jitfront .where { margin-right: 10px; }
+.jitfront .excerpt { font: 12.5px var(--mono); }
+@media (max-width: 600px) {
+  .jitfront { padding: 4px 10px 24px; }
+  .jitfront .timed .line { grid-template-columns: 4ch 10ch minmax(0, 1fr); }
+  .jitfront .timed .status { display: none; }
+  .jitfront .timed .content { padding-left: 1ch; }
+  .jitfront .kernels.timed { grid-template-columns: max-content 70px max-content minmax(0, 1fr); }
+  .jitfront .kernels.timed .summary { grid-column: 2 / -1; }
+}
 
 .jitfront svg { display: block; max-width: 100%; height: auto; font: 11px var(--mono); }
 .jitfront svg a[href]:hover { text-decoration: none; }

@@ -19,7 +19,6 @@ import numpy as np
 
 from jitfront import switches
 from jitfront.codegen import disk_cache, linker, startup
-from jitfront.codegen.executable import Executable
 from jitfront.codegen.interruptions import reraise_from_handler
 from jitfront.dispatch.config import JitConfig, logger
 from jitfront.dispatch.variant import Compilation, Variant
@@ -45,13 +44,14 @@ def compile_variant(
 ) -> Compilation:
     """Without `reuse` the compiler runs, for a report that needs what it finds."""
     compiled = _memoised(bound, config, policy, history, reuse, speculates=True)
-    compiled.variant.compile_general = functools.partial(_general, config, policy, history.fork())
+    compiled.variant.compile_again = functools.partial(_again, config, policy, history.fork())
     return compiled
 
 
-def _general(config: JitConfig, policy: Policy, history: History, bound: Sequence[Any]) -> Executable:
-    """The code for `UNUSUAL` calls. It is specialised anew, since a variant from disk has no graph."""
-    return _memoised(bound, config, policy, history, reuse=True, speculates=False).variant.executable
+def _again(
+    config: JitConfig, policy: Policy, history: History, bound: Sequence[Any], reuse: bool, speculates: bool
+) -> Compilation:
+    return _memoised(bound, config, policy, history.fork(), reuse, speculates)
 
 
 def _memoised(
