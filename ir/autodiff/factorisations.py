@@ -146,15 +146,13 @@ def _svd(
 ) -> tuple[Linear, ...]:
     """At a singular value of zero, the vector of the longer side may jump. The other one is the null vector."""
     b, (m, n), p = a.b, a.shape, s.shape[1]
-    spectrum, u, v = (
-        _Spectrum(op, da, a, s, has_kink=True),
-        left.window(_CORNER, [m, p]),
-        right.H.window(_CORNER, [n, p]),
-    )
+    spectrum = _Spectrum(op, da, a, s, has_kink=True)
+    u, v = left.window(_CORNER, [m, p]), right.H.window(_CORNER, [n, p])
     s, zero, is_wide = spectrum.values, spectrum.zero, spectrum.flag(b.less(m, n))
     image = da @ v
     projected = u.H @ image
-    hermitian = (projected + projected.H).triangle(0.5, 0.5, 0.5)
+    hermitian = (projected + projected.H) * 0.5
+    # The Hermitian part turns both bases the same way, and the rest turns them opposite ways.
     together = hermitian * spectrum.gaps.reciprocal(spectrum.same)
     apart = (projected - hermitian) * (s + s.T).reciprocal(zero & zero.T)
 
@@ -179,9 +177,8 @@ def _svd(
     coimage = da.H @ u
     du, dv = within(u, together + apart, image, projected), within(v, together - apart, coimage, projected.H)
     if spectrum.has_phases:
-        turn = spectrum.turn(u, du, ZERO) * spectrum.number(is_wide) + spectrum.turn(v, dv, ZERO) * spectrum.number(
-            ~is_wide
-        )
+        turn = spectrum.turn(u, du, ZERO) * spectrum.number(is_wide)  # the shorter side has the real row
+        turn += spectrum.turn(v, dv, ZERO) * spectrum.number(~is_wide)
         du, dv = du + turn.spread(u.shape) * u, dv + turn.spread(v.shape) * v
     du, dv = completed(left, u, du, image, ~is_wide), completed(right.H, v, dv, coimage, is_wide)
     return du, spectrum.of_values((image * u.conj()).sum(s.shape).real), dv.H, *spectrum.extras(hermitian)

@@ -238,8 +238,10 @@ class Linear:
     def __sub__(self, other: Linear) -> Linear:
         return self + -other
 
-    def __mul__(self, factor: Matrix) -> Linear:
+    def __mul__(self, factor: Matrix | float) -> Linear:
         """Elementwise, where only the factor may broadcast."""
+        if not isinstance(factor, Matrix):
+            return self._self_adjoint(lambda d: d * factor)
         return self.through(lambda d: d * factor, lambda d: d * factor.conj())
 
     def __matmul__(self, right: Matrix) -> Linear:

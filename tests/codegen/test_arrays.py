@@ -219,6 +219,23 @@ def test_gufuncs_run_numpys_own_loops():
     assert_alike(executable.run((a, b)), (a @ b, np.linalg.solve(a, b), np.False_))
 
 
+def test_a_gufunc_packs_several_outputs_and_runs_along_one_more_axis():
+    text = f"""
+        %x: strided<c128, 0, 1> = unbox %a {ARRAY}
+        %svd: array<c128, 0, 1> = alloc 9, 2 [zeroed=True]
+        %failed: bool = gufunc %svd, %x [ufunc="numpy.linalg._umath_linalg:svd_s"]
+        %qr: array<c128, 0, 1> = alloc 7, 2 [zeroed=True]
+        %unused: bool = gufunc %qr, %x [ufunc="numpy.linalg._umath_linalg:qr_reduced"]
+        %squares: array<c128, 0> = alloc 3 {EMPTY}
+        %invalid: bool = gufunc %squares, %x, %x [ufunc="numpy:vecdot"]
+        {returning("%svd", "%qr", "%squares")}"""
+    a = (np.random.default_rng(0).random((6, 4)) + 1j)[::2, ::2]
+    svd, qr, squares = Compared("a", text)(a)
+    (u, s, vh), (q, r) = np.linalg.svd(a, False), np.linalg.qr(a)
+    np.testing.assert_allclose(np.vstack([svd[:6], qr[:3], np.triu(qr[3:5])]), np.vstack([u, s, vh, q, r]))
+    np.testing.assert_allclose(squares, np.vecdot(a, a))
+
+
 def test_a_gufuncs_name_imports_nothing():
     text = f"""
         %x: array<f64> = alloc {EMPTY}

@@ -26,7 +26,7 @@ def call_scipy_linalg(ctx: Context, function: Const, /, *arguments: Abstract, **
 
 def _checked(a: Any, check_finite: Any, ranks: Any = (2,)) -> Any:
     a = np.asarray(a)
-    if a.ndim not in ranks or a.dtype.char not in "fdFD":
+    if a.ndim not in ranks or a.dtype.char not in "lfdFD":
         unsupported(Reason.ARGUMENT_SHAPE, "a stack of matrices, or elements that LAPACK does not take")
     if check_finite and not np.isfinite(a).all():
         raise ValueError("array must not contain infs or NaNs")
