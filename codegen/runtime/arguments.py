@@ -19,7 +19,7 @@ STRIDED_CODE, DENSE_CODE, POSITIONAL, PARAMETERS, INPUTS, IS_RECURSIVE, FIRST_IN
 ELEMENT, RANK, ITEMSIZE, INPUT_BYTES, INPUT = range(0, 40, 8)  # a number's RANK is -1
 
 # The tuple that `enter` takes. The constant arrays and then the object constants follow.
-STATE_PLAN, STATE_BIND, STATE_KEEPER, STATE_ARRAYS = range(4)
+STATE_PLAN, STATE_BIND, STATE_CHECK, STATE_KEEPER, STATE_ARRAYS = range(5)
 
 REFUSED, STRIDED, DENSE = range(3)
 
@@ -126,6 +126,10 @@ def enter(whole_state: int, values: int, count: int, keywords: int) -> int:
     if not bound:
         return 0
     result = _attempt(state, bound + at.TUPLE_ITEMS)
+    if result == at.MISSED:
+        checked = c.PyObject_Vectorcall(word[state, STATE_CHECK], bound + at.TUPLE_ITEMS, word[plan + PARAMETERS], 0)
+        result = _attempt(state, checked + at.TUPLE_ITEMS) if checked else 0
+        c.Py_DecRef(checked)
     c.Py_DecRef(bound)
     if result != at.MISSED:
         return result

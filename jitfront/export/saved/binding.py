@@ -52,58 +52,74 @@ def subscript(container: str, key: Any) -> str:
     return f".{key}" if container == "namedtuple" else f"[{key!r}]"
 
 
+class _Tree:
+    """Takes apart a container in an argument. `where` names it for a message."""
+
+    def __init__(self, holds: Any, where: str, mismatch: type) -> None:
+        self.container, self.keys, items = holds
+        self.cls, self.key_set, self.where, self.mismatch = CONTAINERS[self.container], set(self.keys), where, mismatch
+        places = (where + subscript(self.container, key) for key in self.keys)
+        self.items = [None if type(x) is str else _Tree(x, place, mismatch) for x, place in zip(items, places)]
+        self.is_flat = not any(self.items)
+
+    def leaves(self, value: Any) -> Any:
+        if self.container == "namedtuple":  # its class is not at hand, so any with these fields will do
+            if not issubclass(type(value), tuple) or getattr(value, "_fields", None) != tuple(self.keys):
+                self._refuse(f"be a named tuple with the fields {self.keys}, not {type(value).__name__}")
+        elif type(value) is not self.cls:
+            self._refuse(f"be of type {self.container}, not {type(value).__name__}")
+        if self.cls is dict:
+            if value.keys() != self.key_set:
+                self._refuse(f"have the keys {self.keys}, not {list(value)}")
+            value = map(value.__getitem__, self.keys)
+        elif len(value) != len(self.keys):
+            self._refuse(f"have length {len(self.keys)}, not {len(value)}")
+        return value if self.is_flat else _leaves(self.items, value)
+
+    def _refuse(self, rule: str) -> None:
+        raise self.mismatch(f"{self.where} must {rule}")
+
+
+def _leaves(trees: list[_Tree | None], values: Any) -> list[Any]:
+    found: list[Any] = []
+    for tree, value in zip(trees, values):
+        found += tree.leaves(value) if tree else (value,)
+    return found
+
+
 class Binder:
     """Turns a call's arguments into the graph's inputs. `mismatch` is the class for wrong ones."""
 
     def __init__(self, description: dict[str, Any], mismatch: type) -> None:
-        self.name, self.parameters, self.mismatch = description["name"], description["parameters"], mismatch
-        self.inputs = [
-            (f"{self.name}(): argument {place}", np.dtype(element), rank)
-            for place, element, rank in description["inputs"]
+        self.name, self.mismatch, parameters = description["name"], mismatch, description["parameters"]
+        where = f"{self.name}(): argument "
+        self.inputs = [(where + place, np.dtype(element), rank) for place, element, rank in description["inputs"]]
+        self.trees = [
+            None if type(x) is str else _Tree(x, where + repr(name), mismatch) for name, _, x, _ in parameters
         ]
         self.signature = inspect.Signature(
             [
                 inspect.Parameter(name, KINDS[kind], default=inspect.Parameter.empty if default is None else default)
-                for name, kind, _, default in self.parameters
+                for name, kind, _, default in parameters
             ]
         )
-        self.all_positional = all(kind != "keyword" for _, kind, _, _ in self.parameters)
+        self.all_positional = all(kind != "keyword" for _, kind, _, _ in parameters)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        return tuple([_checked(x, *wanted, self.mismatch) for x, wanted in zip(self.leaves(args, kwargs), self.inputs)])
-
-    def leaves(self, args: Any, kwargs: Any) -> list[Any]:
-        if kwargs or len(args) != len(self.parameters) or not self.all_positional:
+    def bind(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """The leaves of the arguments. Native code tests those much faster than `check` does."""
+        values: Any = args
+        if kwargs or len(args) != len(self.trees) or not self.all_positional:
             try:
                 bound = self.signature.bind(*args, **kwargs)
             except TypeError as error:
                 raise TypeError(f"{self.name}(): {error}") from None
             bound.apply_defaults()
-            args = bound.arguments.values()
-        found: list[Any] = []
-        for (name, _, holds, _), value in zip(self.parameters, args):
-            found += [value] if type(holds) is str else self._leaves_in(value, holds, repr(name))
-        return found
+            values = bound.arguments.values()
+        return tuple(_leaves(self.trees, values))
 
-    def _leaves_in(self, value: Any, holds: Any, place: str) -> list[Any]:
-        container, keys, items = holds
-        if broken := _broken_rule(value, container, keys):
-            raise self.mismatch(f"{self.name}(): argument {place} must {broken}")
-        found: list[Any] = []
-        for key, inner, item in zip(keys, items, map(value.__getitem__, keys) if container == "dict" else value):
-            found += [item] if type(inner) is str else self._leaves_in(item, inner, place + subscript(container, key))
-        return found
-
-
-def _broken_rule(value: Any, container: str, keys: list[Any]) -> str | None:
-    if container == "namedtuple":  # its class is not at hand, so any with these fields will do
-        if not issubclass(type(value), tuple) or getattr(value, "_fields", None) != tuple(keys):
-            return f"be a named tuple with the fields {keys}, not {type(value).__name__}"
-    elif type(value) is not CONTAINERS[container]:
-        return f"be of type {container}, not {type(value).__name__}"
-    if container == "dict" and value.keys() != set(keys):
-        return f"have the keys {keys}, not {list(value)}"
-    return None if len(value) == len(keys) else f"have length {len(keys)}, not {len(value)}"
+    def check(self, *leaves: Any) -> tuple[Any, ...]:
+        """The leaves as native code takes them, or the error that says why it does not."""
+        return tuple(_checked(x, *wanted, self.mismatch) for x, wanted in zip(leaves, self.inputs))
 
 
 def constants_of(description: dict[str, Any], data: Any) -> list[Any]:
@@ -113,7 +129,8 @@ def constants_of(description: dict[str, Any], data: Any) -> list[Any]:
 def state_for(description: dict[str, Any], plan: bytes, data: Any, mismatch: type, keeper: Any = None) -> Any:
     """The tuple that the run-time's `arguments.enter` takes."""
     objects = [resolve(x, mismatch) if isinstance(x, tuple) else x for x in description["objects"]]
-    return plan, Binder(description, mismatch), keeper, *constants_of(description, data), *objects
+    binder = Binder(description, mismatch)
+    return plan, binder.bind, binder.check, keeper, *constants_of(description, data), *objects
 
 
 def _checked(value: Any, where: str, dtype: np.dtype[Any], rank: int | None, mismatch: type) -> Any:

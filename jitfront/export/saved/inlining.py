@@ -131,10 +131,10 @@ def _bound(ctx: Context, binder: binding.Binder, args: Abstract, kwargs: Abstrac
 
     positional, named = opened(args, example), opened(kwargs, example)
     try:
-        binder(*positional, **named)
+        binder.check(*binder.bind(*positional, **named))
     except (TypeError, OverflowError) as error:
         fail_with(ctx, error)
-    found = binder.leaves(opened(args, lambda x: x), opened(kwargs, lambda x: x))
+    found = binder.bind(*opened(args, lambda x: x), **opened(kwargs, lambda x: x))
     return [Const(x) if type(x) in (bool, int, float) else x for x in found]  # as a default is
 
 
