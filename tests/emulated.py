@@ -153,18 +153,18 @@ def checkout(folder, symlinks):
 
 def main(system, *arguments):
     (set_up, own_tests), folder = SYSTEMS[system], ROOT / f".venv-{system}"
-    if not (ready := folder / "ready").exists():
+    if is_new := not (ready := folder / "ready").exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         set_up(folder)
-        ready.touch()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an emulated Python is slow to compile what it imports
     os.environ["PATH"] = f"{folder / 'bin'}:{os.environ['PATH']}"
     python, tree = folder / "bin" / "python", checkout(folder, symlinks=system != "windows")
-    if system == "windows":
+    if system == "windows" and (is_new or not arguments):
         for how in (["."], ["--editable", "."]):  # the second stays
             run(python, "-m", "pip", "install", *_OFFLINE, *how, cwd=tree)
             run(python, "-P", "-c", _FIRST_USE, cwd=folder)
+    ready.touch()
     run(python, "-m", "pytest", "-q", *(arguments or ["-n", "auto", *TESTS, *own_tests]), cwd=tree)
 
 

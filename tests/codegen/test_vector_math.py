@@ -66,6 +66,8 @@ def arguments(dtype, arity):
 
 def worst_error(actual, exact):
     """In ULP. Results that are not finite, or are zero, must be exact."""
+    if not IS_WIDER:  # then a zero may be a result that has underflowed
+        exact = np.where((exact == 0) & (np.abs(actual) == np.finfo(float).smallest_subnormal), actual, exact)
     rounded = exact.astype(actual.dtype)
     special = ~np.isfinite(rounded) | (exact == 0)
     assert_identical(actual[special], rounded[special])

@@ -179,7 +179,7 @@ def _taken_apart(value: Any) -> Any:
         large = size >= 2.0**power
         size, exponent = pick(large, size * 2.0**-power, size), pick(large, exponent + power, exponent)
     ordinary = np.isfinite(value) & (value != 0)
-    return np.copysign(cast(size * 0.5, value.dtype), value), cast(pick(ordinary, exponent, np.float64(0)), np.int32)
+    return np.copysign(cast(size * 0.5, value.dtype), value), cast(pick(ordinary, exponent, np.float64(0)), np.intc)
 
 
 @overload(np.frexp)
