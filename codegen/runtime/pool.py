@@ -1,4 +1,7 @@
-"""The thread pool. One caller at a time owns it and works too; any other caller does its work alone."""
+"""The thread pool. One caller at a time owns it and works too; any other caller does its work alone.
+
+`docs/systems.md` says which memory ordering each atomic word needs, and why.
+"""
 
 from __future__ import annotations
 
@@ -236,7 +239,7 @@ def before_fork(fail: int) -> None:
     while atomic_load(paused) != atomic_load(joined):
         if fail and frames.now() - began > FORK_PATIENCE:
             word[on_lost_work] = fail
-            word[forking] = GAVE_UP
+            atomic_swap(forking, GAVE_UP)
             return
         system.nap()
 
