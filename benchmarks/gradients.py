@@ -12,6 +12,7 @@ from pathlib import Path
 
 from timing import best_times  # isort: skip
 
+import checkpoints
 import numpy as np
 from scipy import special
 
@@ -283,6 +284,7 @@ def main(names):
     print(f"{'target':42}{'at most 4x':>14}{'at least 2x':>15}")
     if not names:
         print(f"peak memory of heat: {peak_memory(50):.0f} MB for 50 steps, {peak_memory(5000):.0f} MB for 5000")
+        checkpoints.main([])  # in processes of their own, which load no JAX
     if importlib.util.find_spec("torch") and (not names or "mlp" in names):
         print(f"a training step with loss.backward(): eager PyTorch takes {training_step():.2f}x our time")
 
