@@ -90,7 +90,7 @@ def measure(name):
         gradient(u, steps)
         return (time.perf_counter() - start) / steps
 
-    short, long = min(per_step(SHORT) for _ in range(200)), per_step(LONG)
+    short, long = min(per_step(SHORT) for _ in range(50)), per_step(LONG)
     peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
     print(f"{name:26}{peak:8.0f} MB{long * 1e6:11.1f} us{long / short:16.2f}x")
 

@@ -23,7 +23,7 @@ from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.replay import Recorder, Replay
 from jitfront.ir.autodiff.slicing import Slice
 from jitfront.ir.autodiff.tape import Tape
-from jitfront.ir.autodiff.variables import Counter, drop_last_row, last_row, length, row_at
+from jitfront.ir.autodiff.variables import Counter, drop_last_row, last_row, length, row_at, snapshot
 from jitfront.ir.builder import Operand, as_value
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.structure import statements
@@ -31,7 +31,7 @@ from jitfront.ir.types import I64, MAX_SIZE, ArrayType, ListType, words_in
 
 _UNIT = 1 << 22
 _LARGE = 8  # what a run of a loop may tape before it opens a gap
-_CHECKPOINTS = 12  # the most that its checkpoints take
+_CHECKPOINTS = 12  # the most that its checkpoints take. An inner loop gets less, as two of its runs may be on the tape
 _TOTAL = 30  # what a replay may fill the tape up to, with all else that is on it
 _LEAST_ROOM = 4  # what it may add in any case, and as much again in checkpoints
 _MANY = 64  # iterations
@@ -43,7 +43,7 @@ def add_checkpoints(tape: Tape, backward: Region, outputs: Sequence[Value], is_f
     forward, control, sizes = tape.region, tape.primal.control, _RowSizes(tape)
     if not (large := list(filter(sizes.may_be_large, tape.loops))):
         return
-    meter = Counter(start := ArrayBuilder(Region()))
+    meter, for_rules = Counter(start := ArrayBuilder(Region())), set(tape.rows)
     forward.ops[:0] = start.region.ops
     for loop in large:
         if not any(outer in large for outer in control.loops_around(loop)):
@@ -56,6 +56,7 @@ def add_checkpoints(tape: Tape, backward: Region, outputs: Sequence[Value], is_f
         for loop in by_depth[depth]:
             if (slice := Slice(loop, primal, tape.rows, tape.shadows)).saves_memory() and slice.is_feasible():
                 Checkpoints(slice, tape, meter, backward, is_final)
+    tape.for_replays = tape.rows.keys() - for_rules
 
 
 class _RowSizes:
@@ -170,12 +171,7 @@ class Checkpoints:
 
     def _copies(self, b: ArrayBuilder, olds: Sequence[Value], values: Sequence[Value]) -> list[Value]:
         """The values, which stand for those of the slice, as they can be kept."""
-
-        def copy(array: Value) -> Value:
-            dense = b.copy_of(array)
-            return dense if array.array_type.dense else b.sized(dense, b.shape(dense), array.array_type)
-
-        return [copy(value) if old in self.slice.copied else value for old, value in zip(olds, values)]
+        return [snapshot(b, value) if old in self.slice.copied else value for old, value in zip(olds, values)]
 
     def _in_rows(self, b: ArrayBuilder) -> Value:
         """The bytes in the loop's lists themselves."""
@@ -223,7 +219,8 @@ class Checkpoints:
             gap_end.set(b, iteration)
             skipped.set(b, total := b.add(skipped.get(b), dropped))
             with b.unless(b.less(total, spacing.get(b))):
-                self._thin(b, first, size, spacing, b.multiply(unit, _CHECKPOINTS))
+                most = _CHECKPOINTS // (2 if slice.primal.control.loops_around(slice.loop) else 1)
+                self._thin(b, first, size, spacing, b.multiply(unit, most))
                 self._push(b, iteration, [length(b, rows) for rows in self.recorder.lists], self.state)
                 skipped.set(b, 0)
             held = b.add(level, b.multiply(b.subtract(length(b, checkpoints), first), size))

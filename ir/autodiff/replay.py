@@ -11,7 +11,7 @@ from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.elements import Element
 from jitfront.ir.autodiff.slicing import Slice
 from jitfront.ir.autodiff.tape import Tape
-from jitfront.ir.autodiff.variables import Counter, last_row, length, row_at
+from jitfront.ir.autodiff.variables import Counter, last_row, length, row_at, snapshot
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.structure import index_counts, inputs_of, needed_for, statements
@@ -65,7 +65,7 @@ class Recorder:
             self._keep(b, op, stable)
         for array, load in changing:
             if load is None:
-                self.records[op].append(Record(self._keep_copy(b, b.copy_of(array), array), [array]))
+                self.records[op].append(Record(self._keep_copy(b, snapshot(b, array), array), [array]))
                 continue
             table, indices = _tabulate(b, op, load)
             places = [indices.index(x) if x in indices else x for x in map(unstretched, load.indices)]

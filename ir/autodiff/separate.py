@@ -14,6 +14,7 @@ from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.custom import erase_rules, inline
 from jitfront.ir.autodiff.primal import free_values
 from jitfront.ir.autodiff.reverse import Reversal
+from jitfront.ir.autodiff.variables import length, row_at, snapshot
 from jitfront.ir.builder import as_value, placeholder, reference
 from jitfront.ir.graph import Graph, Region, Value
 from jitfront.ir.transforms.dead_code import remove_dead_code
@@ -25,11 +26,18 @@ class Separation:
     """A backward pass with the `residuals` that it needs. Each of its seeds that is an array is in C order."""
 
     def __init__(
-        self, forward: Region, inputs: Sequence[Value], outputs: Sequence[Value], is_final: bool = True
+        self,
+        forward: Region,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        is_final: bool = True,
+        may_recompute: bool = True,
     ) -> None:
         seeds = [Value(_seed_type(x.type)) for x in outputs]
-        self.reversal = reversal = Reversal(forward, inputs, outputs, seeds, is_final)
+        self.reversal = reversal = Reversal(forward, inputs, outputs, seeds, is_final, may_recompute)
         reversal.b.emit(ops.Give(reversal.gradients))
+        for rows in reversal.tape.rows if is_final else ():
+            _pass_as_columns(rows, forward, reversal.backward)
         # These must be arguments, or a write to an array of the forward pass could look dead.
         forward_values = [x for x in free_values(reversal.backward.ops) if x not in seeds]
         backward = Graph("backward", Region(forward_values + seeds, reversal.backward.ops))
@@ -38,9 +46,10 @@ class Separation:
         kept = {old: new for old, new in zip(forward_values, body.arguments) if new in used}
         body.arguments[: len(forward_values)] = kept.values()
         self.residuals, self._open = list(kept), Graph(backward.name, body)
-        held = [x for value in self.residuals for x in reversal.tape.rows.get(value, [value])]
+        rules_read = (x for x in self.residuals if x not in reversal.tape.for_replays)
+        held = [x for value in rules_read for x in reversal.tape.rows.get(value, [value])]
         self.saved = {reversal.primal.variable(x) for x in held if holds_memory(x)}
-        """The variables that the backward pass reads."""
+        """The variables that its rules read."""
 
     @cached_property
     def graph(self) -> Graph:
@@ -88,27 +97,41 @@ def _snapshot(array: np.ndarray[Any, Any] | None) -> np.ndarray[Any, Any] | None
     return None if array is None else array.copy("K")
 
 
-def _copied_rows(b: ArrayBuilder, rows: Value, change: Callable[[list[Value]], list[Value]]) -> Value:
+def _pass_as_columns(rows: Value, forward: Region, backward: Region) -> None:
+    """If a list has only numbers, pass an array for each field. Tuples would take ten times the time and memory."""
     assert isinstance(rows.type, ListType)
+    if len(fields := [x for x in rows.type.fields if isinstance(x, ScalarType)]) < len(rows.type.fields):
+        return
+    b = ArrayBuilder(forward)
+    count = length(b, rows)
+    columns = [b.alloc(ArrayType(field, (0,)), [count]) for field in fields]
+    with b.each_below(count) as number:
+        for column, item in zip(columns, row_at(b, rows, number)):
+            b.store(column, item, [number])
+    b = ArrayBuilder(Region())
+    own = b.emit(ops.ListNew(), rows.type).result
+    with b.each_below(count) as number:
+        b.emit(ops.ListAppend(own, [b.load(column, [number]) for column in columns]))
+    for op in backward.walk():
+        op.operands = [own if x is rows else x for x in op.operands]
+    backward.ops[:0] = b.region.ops
+
+
+def _copied_rows(b: ArrayBuilder, rows: Value, change: Callable[[list[Value]], list[Value]]) -> Value:
     copy = b.emit(ops.ListNew(), rows.type).result
-    with b.each_below(b.emit(ops.ListLength(rows), I64).result) as number:
-        b.emit(ops.ListAppend(copy, change(b.emit(ops.ListGet(rows, number), *rows.type.fields).results)))
+    with b.each_below(length(b, rows)) as number:
+        b.emit(ops.ListAppend(copy, change(row_at(b, rows, number))))
     return copy
 
 
 def _copied_array(b: ArrayBuilder, array: Value) -> Value:
     """One that has come by a jump or out of a list may be a placeholder."""
-
-    def copy() -> Value:
-        dense = b.copy_of(array)
-        return dense if dense.type == array.type else b.sized(dense, b.shape(dense), array.array_type)
-
     if isinstance(array.op, (ops.WithSizes, ops.Unbox)):
-        return copy()
+        return snapshot(b, array)
     with b.inside(Region()) as label:
         with b.when(b.emit(ops.Same(array, placeholder(array.type)), BOOL).result):
             b.emit(ops.Break([placeholder(array.type)], label))
-        b.emit(ops.Break([copy()], label))
+        b.emit(ops.Break([snapshot(b, array)], label))
     return b.emit(ops.Block(label), array.type).result
 
 

@@ -76,8 +76,5 @@ class ShadowMemory(Companions):
             return self._zeros_like(item) if has_cell(item) else self._companion(item)
 
         pairs = self._container(op, put)
-        if isinstance(op, Get):
-            self.of.update((item, shadow) for item, shadow in pairs if holds_memory(item))
-        self.cells[op] = [
-            pair for pair in pairs if has_cell(pair[0]) and not (isinstance(op, Get) and pair[0] in self.of)
-        ]
+        self.of.update(pair for pair in pairs if isinstance(op, Get) and holds_memory(pair[0]))
+        self.cells[op] = [pair for pair in pairs if has_cell(pair[0])]

@@ -10,6 +10,8 @@ import itertools
 from collections.abc import Container, Iterable
 
 from jitfront.ir import ops
+from jitfront.ir.autodiff.containers import is_container
+from jitfront.ir.autodiff.custom import Custom
 from jitfront.ir.autodiff.primal import Primal, free_values
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.structure import jumps_by_target, loads_in, reached
@@ -56,6 +58,10 @@ class Slice:
             return not op.ufunc.startswith(_PURE_LOOPS)
         if isinstance(op, ops.ListOp):
             return op.rows not in self.lists
+        if isinstance(op, Custom):  # its results are its first operands, and may be written
+            return any(is_container(x.type) for x in op.values) or any(
+                map(self.is_foreign, op.values[: len(op.results)])
+            )
         if isinstance(op, ops.Alloc):
             return op.result in self._shadows  # the backward pass finds its adjoints by their identity
         return not isinstance(op, _REPEATABLE)
@@ -78,8 +84,9 @@ class Slice:
 
     def reads(self, op: Op) -> list[tuple[Value, ops.Load | None]]:
         """The arrays whose elements a statement needs, each with its load unless it needs them all."""
-        if isinstance(op, (ops.Gufunc, ops.ListOp)):
-            return [(x, None) for x in op.operands[1:] if _is_array(x)]
+        if isinstance(op, (ops.Gufunc, ops.ListOp, Custom)):
+            inputs = op.inputs if isinstance(op, ops.Gufunc) else op.operands
+            return [(x, None) for x in inputs if _is_array(x)]
         return [(load.array, load) for load in loads_in(op)]
 
     def is_stable(self, op: Op, array: Value, load: ops.Load | None) -> bool:

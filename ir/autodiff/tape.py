@@ -47,6 +47,7 @@ class Tape:
         self.shadows = {x for shadow in (*shadows.of.values(), *cells) for x in (shadow, underlying(shadow))}
         self.first: dict[Region, Segment] = {}
         self.rows: dict[Value, list[Value]] = {}  # each list, with the values in its fields
+        self.for_replays: set[Value] = set()  # those of the lists that only checkpoints need
         self.loops: dict[ops.AnyLoop, Op] = {}  # each that is reversed, with its reverse
         self._homes: dict[Value | Op, Segment] = {}
         self._known: dict[Value, Value] = {}  # the backward pass's value for each of the forward pass

@@ -1,4 +1,4 @@
-"""Mutable integers and stacks for the code that manages a tape."""
+"""Mutable integers, stacks and copies for the code that manages a tape."""
 
 from __future__ import annotations
 
@@ -21,6 +21,12 @@ class Counter:
 
     def set(self, b: ArrayBuilder, value: Operand) -> None:
         b.store(self.array, as_value(value), ())
+
+
+def snapshot(b: ArrayBuilder, array: Value) -> Value:
+    """A copy of the same type."""
+    dense = b.copy_of(array)
+    return dense if array.array_type.dense else b.sized(dense, b.shape(dense), array.array_type)
 
 
 def length(b: ArrayBuilder, rows: Value) -> Value:

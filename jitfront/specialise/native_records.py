@@ -27,6 +27,7 @@ from jitfront.specialise.decisions import Layout
 from jitfront.specialise.lattice import devirtualise, is_virtual_instance, join, keeps_origins, stored_template
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.phis import phi_operands
+from jitfront.specialise.record_completion import describe
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.templates import any_record, instantiate, phi_types, widened
 from jitfront.specialise.values import (
@@ -205,8 +206,10 @@ def _store(ctx: Context, record: NativeRecord, name: str, value: Abstract) -> No
 
 
 def _emit(ctx: Context, layout: Layout, op: Op, *types: Type) -> list[Value]:
-    """`record_completion.py` gives it its layout again, since the type of a list in that may still be open."""
+    """`record_completion.py` fills in its layout at the end, since the type of a list in that may still be open."""
     op.attributes["layout"] = str(layout.type)
+    if ctx.transforms and isinstance(op, ops.RecordNew):  # then none is open, and a copy of it would be missed
+        describe(ctx, [(layout, op)])
     ctx.layout_uses.append((layout, op))
     return ctx.b.emit(op, *types).results
 

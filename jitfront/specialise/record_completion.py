@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from jitfront.errors import CompileError
 from jitfront.frontend import protocol
 from jitfront.ir import ops
-from jitfront.ir.graph import Region, Value
+from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.types import OBJECT, RECORD
 from jitfront.specialise.aborts import GiveUp, Restart, Unsupported
 from jitfront.specialise.context import Context
@@ -57,26 +57,28 @@ def _restart_if_outdated(ctx: Context) -> None:
         raise Restart
 
 
-def describe_uses(ctx: Context) -> None:
-    """Tell the operations so far the types of the fields, how to box a record, and whether it may be on a cycle."""
+def complete(ctx: Context, body: Region, returned: Sequence[Abstract]) -> None:
+    """Tell the operations the types of the fields, how to box a record, and whether it may be on a cycle.
+
+    `returned` is all that the function's results hold.
+    """
+    if not ctx.layout_uses:
+        return
     _restart_if_outdated(ctx)
+    describe(ctx, ctx.layout_uses)
+    if unfit := _better_as_objects(ctx, body, returned):
+        ctx.escape(unfit)
+
+
+def describe(ctx: Context, uses: Sequence[tuple[Layout, Op | None]]) -> None:
     described: dict[Site, ops.RecordNew] = {}
-    for layout, op in ctx.layout_uses:
+    for layout, op in uses:
         if op is not None:
             model = described.get(layout.site) or described.setdefault(layout.site, _described(ctx, layout))
             op.attributes["layout"] = model.layout
             if isinstance(op, ops.RecordNew):
                 op.operands += model.values[len(op.values) :]
                 op.attributes = model.attributes.copy()
-
-
-def complete(ctx: Context, body: Region, returned: Sequence[Abstract]) -> None:
-    """`returned` is all that the function's results hold."""
-    if not ctx.layout_uses:
-        return
-    describe_uses(ctx)
-    if unfit := _better_as_objects(ctx, body, returned):
-        ctx.escape(unfit)
 
 
 def _better_as_objects(ctx: Context, body: Region, returned: Sequence[Abstract]) -> list[Abstract]:

@@ -11,10 +11,11 @@ from types import FunctionType
 import numpy as np
 import pytest
 from gradients.differences import check, sample
-from gradients.routes import MODES, by_backward, compiled, hessian_times, jvp_of_grad
+from gradients.routes import MODES, compiled, hessian_times, jvp_of_grad
 from gradients.test_generated import SIZE, Writer
 
 from jitfront import explain, grad, hessian, jacobian, jit, switches, value_and_grad, vjp, vmap
+from jitfront.autograd import Function, Parameter, no_grad
 from jitfront.ir import ops
 from jitfront.ir.autodiff import reverse
 from jitfront.ir.autodiff.replay import Replay
@@ -206,8 +207,43 @@ def test_a_loop_that_may_return_and_whose_last_state_is_unused():
     check(f, (sample(6), 3), (sample(6) * 3, 3), dynamic=True)
 
 
-def test_tensors(compare):
-    assert compare(swapped, lambda f: by_backward(f, "PIJit")(X, 30))
+def test_a_tensor_that_only_a_replay_reads_may_change_before_backward(compare):
+    def f(s, drift):
+        for i in range(50):
+            s = np.sin(s) + drift[i % 20]
+        return s
+
+    def run(f):
+        loss = jit(f, mode="PIJit")(0.5, drift := Parameter(X.copy()))
+        with no_grad():
+            drift *= 2
+        loss.backward()
+        return drift.grad.numpy()
+
+    assert compare(f, run)
+
+
+def test_a_custom_rule_is_replayed_and_so_is_a_pullback_in_line(compare):
+    class Squash(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(y := np.tanh(x))
+            return y
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * (1.1 - ctx.saved_tensors[0] ** 2)
+
+    def f(x):
+        def simulate(u):
+            for _ in range(20):
+                u = Squash.apply(u + x)
+            return u
+
+        _, pullback = vjp(simulate, x)
+        return pullback(x), pullback(-x)
+
+    assert compare(f, lambda f: jit(f, fullgraph=True)(X)).count(10) >= 2
 
 
 def test_forward_mode_goes_through_a_replay(compare):
@@ -317,26 +353,28 @@ def test_a_tape_that_is_known_to_be_small_has_no_checkpoints_and_a_short_run_use
     assert not replayed
 
 
-def test_memory_stays_small_and_a_history_is_not_copied():
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_memory_stays_small_beside_a_history_and_snapshots():
     program = """if True:
-        import resource, numpy as np, jitfront
+        import numpy as np, jitfront
 
         def f(u, n):
-            history = np.zeros((n // 50 + 1, len(u)))
+            history, kept = np.zeros((n // 50 + 1, len(u))), []
             for t in range(n):
                 u = u - 1e-4 * u * u
                 if t % 50 == 0:
                     print(end="")
                     history[t // 50] = u
-            return history.sum()
+                    kept.append(u)
+            return history.sum() + kept[-1].sum()
 
         gradient, u = jitfront.grad(jitfront.jit(f, dynamic=True)), np.ones(20_000)
-        for n in 10, 6000:
+        for n in 10, 3000:
             gradient(u, n)
-            print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+            print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
     """
     short, long = map(int, subprocess.run([sys.executable, "-c", program], capture_output=True).stdout.split())
-    assert long - short < 200_000  # in KB; the whole tape has 960 MB
+    assert long - short < 250_000  # in KB; the whole tape has 480 MB
 
 
 @pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")

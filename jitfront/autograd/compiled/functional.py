@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, MethodType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from jitfront.autograd import functional
 from jitfront.autograd.backward import Backward
@@ -17,7 +17,7 @@ from jitfront.ir.autodiff.activity import NoDerivative
 from jitfront.ir.autodiff.reverse import Reversal
 from jitfront.ir.autodiff.separate import Separation
 from jitfront.ir.builder import constant
-from jitfront.ir.graph import Location, Value
+from jitfront.ir.graph import Location, Region, Value
 from jitfront.library.arrays.operands import fixed_items
 from jitfront.specialise import binding, containers, tables
 from jitfront.specialise.aborts import GiveUp, Unsupported
@@ -42,8 +42,10 @@ from jitfront.specialise.values import (
     tuple_items,
 )
 
+T = TypeVar("T")
+
 _TAPED = "taped"
-"""Among `Context.transforms` under `grad`. Checkpoints would save nothing there, since their replays are taped too."""
+"""Among `Context.transforms` in reverse mode. Checkpoints would save nothing there, as replays are taped too."""
 
 overload(functional.differentiating)(functional.differentiating)
 
@@ -145,6 +147,10 @@ class TracedCall:
             tracing.fail(self.ctx, GradientError(why, *self.location()))  # its type may wait on a result of Python
         return number
 
+    def _trace_for_tape(self, run: Callable[[], T]) -> tuple[Region, T]:
+        with overriding(self.ctx, transforms=(*self.ctx.transforms, _TAPED)):
+            return tracing.trace(self.ctx, self.inputs, run, self.is_outermost)
+
     def gradients(
         self, arguments: list[Abstract], keywords: dict[str, Abstract], places: Sequence[int], has_aux: bool
     ) -> tuple[Abstract, Abstract, list[Abstract]]:
@@ -159,8 +165,7 @@ class TracedCall:
                 self.refuse(Reason.GRADIENT_RESULT("a pair under has_aux", str(noun(result))))
             return result, parts[1], self.scalar_result(parts[0])
 
-        with overriding(ctx, transforms=(*ctx.transforms, _TAPED)):
-            forward, (result, aux, output) = tracing.trace(ctx, self.inputs, run, self.is_outermost)
+        forward, (result, aux, output) = self._trace_for_tape(run)
         seed = constant(1, output.scalar_type)
         reversal = Reversal(forward, self.inputs, [output], [seed], is_final(ctx), _TAPED not in ctx.transforms)
         tracing.refuse_overlap(ctx, reversal.primal)
@@ -180,8 +185,8 @@ class TracedCall:
             result = self.run(arguments, {}, trees)
             return result, tracing.Outputs(ctx, result)
 
-        forward, (result, outputs) = tracing.trace(ctx, self.inputs, run, self.is_outermost)
-        separation = Separation(forward, self.inputs, outputs.values, is_final)
+        forward, (result, outputs) = self._trace_for_tape(run)
+        separation = Separation(forward, self.inputs, outputs.values, is_final, _TAPED not in ctx.transforms)
         tracing.refuse_overlap(ctx, separation.reversal.primal)
         ctx.b.region.ops += forward.ops
         return result, outputs, separation

@@ -27,7 +27,6 @@ from jitfront.specialise import calls
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.handlers import copied_error
-from jitfront.specialise.record_completion import describe_uses
 from jitfront.specialise.state import Registers
 from jitfront.specialise.values import (
     Abstract,
@@ -55,7 +54,6 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
         found.append(run())
     if len(ctx.edges) > edges:
         raise Unsupported(Reason.UNDER_HANDLER("a gradient"))
-    describe_uses(ctx)  # now, since a transform may copy them
     ctx.learning |= bool(ctx.fallbacks)
     ctx.must_be_native = True
     forward_stores(region, inputs)
