@@ -27,7 +27,7 @@ from jitfront.signature import Entry, Nesting
 from jitfront.specialise import in_place, provisional
 from jitfront.specialise.aborts import NeedsProfile
 from jitfront.specialise.assumptions import any_changed, expect_no_store, is_about_to_change
-from jitfront.specialise.context import Context, Watched, has_python
+from jitfront.specialise.context import SIZES, Context, Watched, has_python
 from jitfront.specialise.control import unless
 from jitfront.specialise.entry_guards import observe, observe_length, pin
 from jitfront.specialise.examples import has_finaliser, is_instance, template_of
@@ -36,7 +36,7 @@ from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.populations import is_linked, with_stand_ins
-from jitfront.specialise.side_exits import can_exit, exit_unless, refutation, side_exit
+from jitfront.specialise.side_exits import can_exit, exit_unless, refutation, side_exit, speculate
 from jitfront.specialise.sources import SAMPLE, Attribute, ClassAttribute, Global, Item, Source, argument_of, sample
 from jitfront.specialise.state import EVERYTHING, Position
 from jitfront.specialise.stores import (
@@ -433,6 +433,8 @@ def _likely(
 def read_length(ctx: Context, holder: External) -> Value:
     if _is_frozen(ctx, holder, LENGTH):
         return as_value(frozen_example(ctx, holder, LENGTH, len(holder.example)))
+    if holder.source is None and _is_like_example(ctx, holder):
+        return as_value(len(holder.example))
     if holder.source is None or not keeps_length(ctx, holder):
         return in_place.length(ctx, holder)
     if (length := ctx.entry.recall(memo := ("length", holder.value))) is None:
@@ -440,6 +442,16 @@ def read_length(ctx: Context, holder: External) -> Value:
     ctx.accesses.measured.add(id(holder.example))
     watch_length(ctx, holder)
     return length
+
+
+def _is_like_example(ctx: Context, holder: External) -> bool:
+    """Whether a list whose items are needed one by one is as long as the one that it has replaced. It adds an exit."""
+    if not ctx.interceptor or type(holder.example) is not list or SIZES in ctx.history.refuted or not can_exit(ctx):
+        return False
+    if id(holder.example) in ctx.accesses.grown | ctx.accesses.shrunk or not ctx.interceptor.needs_items(ctx, holder):
+        return False
+    speculate(ctx, ctx.b.equal(in_place.length(ctx, holder), len(holder.example)), Reason.CHANGED, SIZES)
+    return True
 
 
 def keeps_length(ctx: Context, holder: External) -> bool:

@@ -13,7 +13,7 @@ from gradients.routes import each_mode
 
 from jitfront import CompileError, jit, stop_gradient
 from jitfront.amp import DynamicLossScaler, all_finite
-from jitfront.autograd import Parameter, SparseGrad, Tensor, no_grad, zero_grad
+from jitfront.autograd import Function, Parameter, SparseGrad, Tensor, no_grad, zero_grad
 from jitfront.autograd.mode import state
 
 X, Y = sample(4, 3) - 1, sample(4, 3, seed=1) - 1
@@ -215,7 +215,7 @@ def scaling_the_loss(model, scaler):
 def jitted_loss(weights, x):
     rows = np.zeros((len(x), 3))
     for k in range(len(x)):
-        rows[k] = np.tanh(x[k] @ weights)
+        rows[k] = np.tanh(x[k].dot(np.asarray(weights)))
     return rows.mean() * math.sin(rows.sum()), math.cos(rows[0, 0])
 
 
@@ -256,6 +256,46 @@ def with_constant_parts(model):
     (output * output.detach() + output * target + output * stop_gradient(output)).backward(Y, retain_graph=True)
     (output * output.mean().item()).mean().backward()
     return output, target
+
+
+@compiles(lambda model: [[(Tensor(X * k), Tensor(Y)) for k in range(20)], Tensor(np.zeros((4, 3)))])
+def carrying_state_over_batches(model, batches, hidden):
+    for x, y in batches:
+        hidden = model.first(x + hidden.detach())
+        loss = (hidden * y).mean()
+        for p in model.parameters:
+            if p.grad is not None:
+                p.grad.zero_()
+        loss.backward()
+        descend(model.parameters)
+    return hidden.detach(), np.linalg.norm([np.linalg.norm(p.grad) for p in model.trained])
+
+
+@compiles(lambda model: [Adam(model.trained, Tensor), Tensor(X[:2]), Tensor(Y[:2, 0])])
+def replacing_a_list_row_by_row(model, optimiser, xs, ys):
+    for x, y in zip(xs, ys):
+        model.loss(x * X, y * Y).backward()
+    optimiser.m = [0.9 * m + p.grad for m, p in zip(optimiser.m, model.trained)]
+    for p, m in zip(model.trained, optimiser.m):
+        np.subtract(p.data, 0.1 * m, out=p.data)
+
+
+class Reversed(Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mark_non_differentiable(size := np.abs(x))
+        return x * 1, size
+
+    @staticmethod
+    def backward(ctx, gradient, _):
+        return -gradient
+
+
+@compiles()
+def with_a_function(model):
+    output, size = Reversed.apply(model.first(X))
+    (output * size).mean().backward()
+    return size
 
 
 @each_mode(STEPS)
@@ -308,16 +348,22 @@ def writing_a_leaf(model):
 
 @stays_in_python("as an array or a number")
 def losing_the_gradient(model):
-    loss = model.loss()
-    (loss * math.sin(loss)).backward()
+    (model.loss() * np.asarray(model.unused)).mean().backward()
 
 
-@stays_in_python("has been detached")
+@stays_in_python("stop_gradient")
 def writing_through_detach(model):
     output = model.first(X) + 1
     output.detach()[0] = 0
     output.mean().backward()
     return output
+
+
+@stays_in_python("leaves compiled code")
+def losing_it_after_another_backward(model):
+    first, second = model.loss(), model.loss(Y)
+    first.backward()
+    return math.sin(second)
 
 
 @stays_in_python("alias")
@@ -377,6 +423,24 @@ def test_a_step_notices_what_has_changed_outside(pair):
     p.register_hook(lambda gradient: seen.append(gradient) or gradient * 0)
     step(p, q)
     assert len(seen) == 1 and not p.grad.any()
+
+
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
+@pytest.mark.parametrize("older", [None, Y, np.asfortranarray(Y), np.broadcast_to(Y[0], Y.shape)])
+def test_a_step_takes_any_layout(older):
+    def step(p, q, given, n):
+        for _ in range(n):
+            total = 0.0 if p.grad is None else p.grad[1, 2].item()
+            (p * q).sum().backward()
+            q.data, p.grad = given, given
+        return total, q[1, 2].item()
+
+    p, q = Parameter(X.copy()), Parameter(X.copy())
+    jitted = jit(step, dynamic=True)
+    jitted(p, q, Y.copy(), 1)
+    p.grad = older
+    assert jitted(p, q, np.asfortranarray(X), 1) == (0 if older is None else older[1, 2], X[1, 2])
+    assert jitted(p, q, np.asfortranarray(Y), 2) == (Y[1, 2], Y[1, 2])
 
 
 def test_backward_adds_to_a_sparse_gradient(pair):

@@ -55,7 +55,7 @@ def apply(ctx: Context, cls: Const, /, *inputs: Abstract) -> Abstract:
     if has_old_style(cls.value):
         raise Unsupported(Reason.CONSTRUCT("a Function in the old instance style"))
     if any(issubclass(class_of(x) or object, Tensor) for x in ctx.reachable(inputs)):
-        raise GiveUp(Reason.TENSOR_STEP("a Function"))
+        raise GiveUp(Reason.TENSOR_STEP("a Function that is given tensors inside another object"))
     return Application(ctx, cls.value, inputs).run()
 
 

@@ -28,6 +28,7 @@ from jitfront.ir import ops
 from jitfront.ir.autodiff.activity import DataFlow, NoDerivative, can_vary
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.separate import Separation
+from jitfront.ir.autodiff.stops import is_stop
 from jitfront.ir.builder import as_value, known, reference
 from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.structure import statements
@@ -151,7 +152,7 @@ def _run_as_node(ctx: Context, activation: Activation, parameters: Registers) ->
     inputs = [x for x in used if ctx.entry.recall(("its need", x)) == as_value(True)]
     _refuse_differences(ctx, forward, primal, result, list(values.values()), bool(inputs))
     derived = DataFlow(primal, lambda type: True, lambda op: isinstance(op, _DESCRIPTIONS)).following(tensors)
-    varying = DataFlow(primal, can_vary, lambda op: False).following(inputs)
+    varying = DataFlow(primal, can_vary, is_stop).following(inputs)
     # Results become tensors if they derive from one, or cannot have a gradient, such as that of `argmax`.
     places = [place for place, value in values.items() if derived(value) or not can_vary(value.type)]
     results = [values[place] for place in places]

@@ -15,12 +15,12 @@ from jitfront.autograd.compiled.steps import tensors
 from jitfront.autograd.compiled.steps.tensors import Backward
 from jitfront.diagnostics.reasons import BY_CODE, Reason
 from jitfront.ir import ops
-from jitfront.ir.arrays import underlying
 from jitfront.ir.autodiff.activity import DataFlow, NoDerivative, can_vary
 from jitfront.ir.autodiff.primal import DESCRIBING, Primal, free_values
 from jitfront.ir.autodiff.reverse import Reversal
+from jitfront.ir.autodiff.stops import share_memory
 from jitfront.ir.autodiff.surrogates import differentiated_operands
-from jitfront.ir.builder import TRUE
+from jitfront.ir.builder import TRUE, reference
 from jitfront.ir.graph import Effect, Op, Region, Value
 from jitfront.ir.structure import reached, statements
 from jitfront.ir.types import BOOL, OBJECT
@@ -32,10 +32,19 @@ _Path = list[tuple[Region, Op]]
 
 
 def complete(ctx: Context, body: Region) -> None:
-    record, paths = tensors.record_of(ctx), dict(_paths(body, []))
-    _refuse_writes_to_copies(ctx, list(paths))
-    if not (marks := [mark for mark in record.marks if mark.op in paths]):
+    try:
+        _complete(ctx, body)
+    except NoDerivative as error:
+        ctx.b.location = error.location
+        raise GiveUp(Reason.TENSOR_GRADIENT(error.why)) from None
+
+
+def _complete(ctx: Context, body: Region) -> None:
+    record, present = tensors.record_of(ctx), set(statements(body))
+    if not (marks := [mark for mark in record.marks if mark.op in present]):
         return
+    share_memory(body, (), ())  # `detach` has made copies
+    paths = dict(_paths(body, []))
     calls = [x for x in record.backwards if x.gradients and _anchor(x) in paths]
     flow = _Histories(Primal(body, marks, [x.loss for x in calls]), marks)
     spans = [_Span(ctx, flow, paths, call) for call in calls]
@@ -44,7 +53,6 @@ def complete(ctx: Context, body: Region) -> None:
     passes = [span.reverse() for span in spans]
     for span, reversal in zip(spans, passes):  # only now, since one span may hold the `backward` of another
         span.insert(reversal)
-    ctx.must_be_native |= bool(spans)
 
 
 def _paths(region: Region, around: _Path) -> Iterator[tuple[Op, _Path]]:
@@ -138,14 +146,14 @@ class _Span:
 
     @contextmanager
     def _as_one_region(self) -> Iterator[Region]:
-        """A jump that leaves the span never comes to `backward`, so meanwhile it counts as a side exit."""
+        """A jump that leaves the span never comes to `backward`, so meanwhile it counts as an error."""
         bounds, jumps = list(self._bounds()), [(op, op.copy(op.operands), op.target) for op in self._ways_out]
         seams = [ops.Cast(TRUE).giving(BOOL) for _ in bounds[1:]]
         forward = Region(
             ops=[op for piece, *seam in zip(self._pieces(), [*seams, None]) for op in (*piece, *seam) if op]
         )
         for op, _, _ in jumps:
-            op.become(ops.Plain())
+            op.become(ops.Raise.of_call(reference(AssertionError)))
         yield forward
         for op, copy, target in jumps:
             op.become(copy)
@@ -178,11 +186,7 @@ class _Span:
         ctx, call = self.ctx, self.call
         with self._as_one_region() as forward:
             inputs = self._inputs(forward)
-            try:
-                reversal = Reversal(forward, [*inputs.values()], [call.loss], [call.seed], is_final=True)
-            except NoDerivative as error:
-                ctx.b.location = error.location
-                raise GiveUp(Reason.TENSOR_GRADIENT(error.why)) from None
+            reversal = Reversal(forward, [*inputs.values()], [call.loss], [call.seed], is_final=True)
         ctx.b.location = self.anchor.location
         with ctx.b.inside(Region()) as checks:
             tracing.refuse_overlap(ctx, reversal.primal)
@@ -195,15 +199,6 @@ class _Span:
         for number, stand_in in self.call.gradients.items():
             op = cast(ops.Alloc, stand_in.op)
             op.become(ops.Sized(gradients[number], op.sizes) if number in gradients else ops.Alloc(op.sizes, True))
-
-
-def _refuse_writes_to_copies(ctx: Context, all_statements: Sequence[Op]) -> None:
-    """`detach` gives a copy here, where Python shares the memory."""
-    detached, shared = tensors.record_of(ctx).detached, set[Value]()
-    for op in all_statements:
-        if isinstance(op, ops.ArrayWrite) and underlying(op.array) in shared:
-            _refuse(ctx, op, "a write to a tensor that has been detached")
-        shared.update(x for copy in op.results if copy in detached for x in (copy, detached[copy]))
 
 
 def _refuse_freed_graphs(ctx: Context, spans: Sequence[_Span]) -> None:

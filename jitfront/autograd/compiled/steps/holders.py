@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from jitfront.autograd.compiled.steps import tensors
 from jitfront.autograd.compiled.steps.tensors import NO_HISTORY, Parts, is_tensor, record_of, refuse
 from jitfront.codegen.layout_checks import own_names
@@ -20,7 +22,7 @@ from jitfront.specialise.assumptions import any_changed
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
-from jitfront.specialise.examples import is_instance, template_of
+from jitfront.specialise.examples import MAX_TUPLE, is_instance, template_of
 from jitfront.specialise.materialise import box
 from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.sources import Item, Source, sample
@@ -28,19 +30,32 @@ from jitfront.specialise.state import EVERYTHING
 from jitfront.specialise.stores import ANY_KEY, KEY_ADDED, KEY_REMOVED, KeyChange
 from jitfront.specialise.templates import Phi
 from jitfront.specialise.type_feedback import expect
-from jitfront.specialise.values import DICTS, MISSING, Abstract, External, concrete, is_data, made_by
+from jitfront.specialise.values import (
+    DICTS,
+    MISSING,
+    Abstract,
+    External,
+    Object,
+    concrete,
+    is_data,
+    made_by,
+    make_tuple,
+)
 
 _DEEPEST = 3  # of the containers and instances between a list of layers and their parameters
 
 
 def template(example: Any) -> Abstract | None:
+    """For a tensor, or a batch that is a tuple with one."""
+    if type(example) is tuple and len(example) <= MAX_TUPLE and any(type(x) in tensors.CLASSES for x in example):
+        return make_tuple(template(x) or template_of(x) or Object(Phi(OBJECT)) for x in example)
     return External(Phi(OBJECT), example, None) if type(example) in tensors.CLASSES else None
 
 
 def is_model(example: Any) -> bool:
-    """Whether it holds leaves, or tensors of several ranks as an optimiser does. A list of batches does neither."""
+    """Whether it holds leaves, or an optimiser's state of several ranks. A list of batches does neither."""
     held = list(_tensors_in(example, _DEEPEST))
-    ranks = {x._array.ndim for x in _items(example) if type(x) in tensors.CLASSES}
+    ranks = {x.ndim for x in _items(example) if type(x) in (np.ndarray, *tensors.CLASSES)}
     return len(ranks) > 1 or any(x._edge is not None for x in held)
 
 

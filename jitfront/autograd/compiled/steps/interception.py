@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -15,8 +14,10 @@ from jitfront.autograd.compiled.steps import backpropagation, holders, methods, 
 from jitfront.autograd.compiled.steps.tensors import Record, is_tensor, may_be_tensor
 from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.autograd.conversions import HARMLESS
+from jitfront.autograd.function import Function
 from jitfront.autograd.stopping import stop_gradient
 from jitfront.autograd.tensor import Tensor
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.graph import Region, next_serial
 from jitfront.library.arrays.operands import is_sequence
@@ -27,7 +28,9 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import each_option
 from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.makers import unwrapped
+from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import overload
+from jitfront.specialise.side_exits import can_exit, side_exit
 from jitfront.specialise.state import Registers, overriding
 from jitfront.specialise.values import (
     MISSING,
@@ -45,11 +48,13 @@ from jitfront.specialise.values import (
     is_data,
     made_by,
     options_of,
+    tuple_items,
 )
 
 _Call = Callable[[Context, Any, Sequence[Abstract], Registers, bool], Abstract | None]
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul".split()
+_OF_SEQUENCES = "block choose column_stack concatenate dstack hstack multi_dot select stack vstack".split()
 _OTHER_OPERATORS = "eq ne lt le gt ge neg pos invert abs".split()
 
 
@@ -68,7 +73,7 @@ class Step(Record):
         if isinstance(function, Const):
             handle = _CALLS.get(id(function.value)) or _for_kind(function.value)
             return handle(ctx, function.value, arguments, keywords, direct) if handle else None
-        if made_by(function, getattr) and is_tensor(function.items[0]):
+        if made_by(function, getattr) and may_be_tensor(function.items[0]):
             return _method(ctx, concrete(function.items[1]), [function.items[0], *arguments], keywords, direct)
         if made_by(function, unwrapped):  # a jitted function
             with overriding(self, in_jitted_call=True):
@@ -122,10 +127,11 @@ def _each_choice(handle: _Call) -> _Call:
             return handle(ctx, target, arguments, keywords, direct)
 
         def given(option: Abstract) -> Abstract:
+            if option == NONE and _for_kind(target) and can_exit(ctx):  # a `.grad` that should have been there
+                side_exit(ctx, Reason.ERROR)
             narrowed = [option if x is choice else x for x in arguments]
-            if isinstance(target, str):
-                return _method(ctx, target, narrowed, keywords, direct) or NONE
-            return calls.call(ctx, Const(target), narrowed, keywords, direct)
+            callee = Virtual(getattr, (narrowed.pop(0), Const(target))) if isinstance(target, str) else Const(target)
+            return calls.call(ctx, callee, narrowed, keywords, direct)
 
         return each_option(ctx, choice, given)
 
@@ -133,28 +139,42 @@ def _each_choice(handle: _Call) -> _Call:
 
 
 _method = _each_choice(methods.call_method)
-_dispatched = _each_choice(operations.apply)
+_converted = _each_choice(operations.converted)
 
 
 @_each_choice
-def _converted(ctx: Context, target: Any, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
-    if target.__module__ == "math" and target.__name__ in HARMLESS and is_tensor(arguments[0]):
-        return ctx.call(Const(target), methods.to_number(float, ctx, arguments[0]), *arguments[1:], **keywords)
-    return operations.converted(ctx, target, arguments, keywords, direct)
+def _dispatched(ctx: Context, target: Any, arguments: Sequence[Abstract], named: Registers, direct: bool) -> Abstract:
+    """NumPy looks for tensors inside a list only where it expects a sequence of arrays."""
+    is_seen = target.__name__ in _OF_SEQUENCES or any(map(is_tensor, (*arguments, *named.values())))
+    return (operations.apply if is_seen else operations.converted)(ctx, target, arguments, named, direct)
+
+
+@_each_choice
+def _of_numbers(ctx: Context, target: Any, arguments: Sequence[Abstract], named: Registers, direct: bool) -> Abstract:
+    """As `Tensor.__float__`, which allows it once the graph has been freed."""
+    is_harmless = target.__name__ in HARMLESS
+    is_plain = all(tensors.is_computed(x) or as_scalar(x) for x in arguments) and not named
+    if not (is_harmless and any(map(is_tensor, arguments))) and (tensors.record_of(ctx).in_jitted_call or not is_plain):
+        return operations.converted(ctx, target, arguments, named, direct)
+    for tensor in () if is_harmless or tensors.is_paused(ctx) else arguments:
+        box(ctx, tensor)  # only so that `backpropagation` checks it
+    numbers = [methods.to_number(float, ctx, x) if is_tensor(x) else x for x in arguments]
+    return calls.call(ctx, Const(target), numbers, named, direct)
 
 
 def _for_kind(target: Any) -> _Call | None:
     if isinstance(target, np.ufunc | type(np.sum)):
         return _dispatched
     if isinstance(target, MethodDescriptorType):
-        return _each_choice(operations.converted) if target.__objclass__ is np.ndarray else None
+        return _converted if target.__objclass__ is np.ndarray else None
     module = getattr(target, "__module__", None)
-    return _converted if module in ("numpy", math.__name__) else None
+    return _of_numbers if module == "math" else _converted if module == "numpy" and target is not np.isscalar else None
 
 
 def _is_operand(value: Abstract) -> bool:
     """Whether NumPy takes it. Any other class has its own meaning for an operator."""
-    return is_tensor(value) or type(value) in (Array, Object, Choice) or bool(as_scalar(value)) or is_sequence(value)
+    is_number = bool(as_scalar(value)) or value == NONE
+    return is_number or is_tensor(value) or type(value) in (Array, Object, Choice) or is_sequence(value)
 
 
 @_each_choice
@@ -279,6 +299,25 @@ def _stop_gradient(ctx: Context, _: Any, operands: Sequence[Abstract], named: Re
     return tree.rebuild([each_option(ctx, leaf, stopped) for leaf in tree.leaves], 0)
 
 
+@_each_choice
+def _format(ctx: Context, _: Any, operands: Sequence[Abstract], __: Registers, ___: bool) -> Abstract | None:
+    if len(operands) != 2 or not is_tensor(operands[0]) or not is_data(operands[1]) or not concrete(operands[1]):
+        return None
+    if methods.get_attribute(ctx, operands[0], "ndim") != Const(0):
+        return None
+    return ctx.call(Const(format), methods.call_method(ctx, "item", operands[:1], {}, False), operands[1])
+
+
+@_each_choice
+def _function(ctx: Context, target: Any, operands: Sequence[Abstract], named: Registers, direct: bool) -> Abstract:
+    if any(operations.holds_tensor(ctx, x) and not is_tensor(x) for x in operands):
+        tensors.refuse("a Function that is given tensors inside another object")
+    result = operations.apply(ctx, target, operands, named)
+    if any(x in operands for x in tuple_items(result) or [result] if is_tensor(x)):
+        tensors.refuse("a Function that writes to a tensor")
+    return result
+
+
 def _id(ctx: Context, _: Any, operands: Sequence[Abstract], __: Registers, ___: bool) -> Abstract | None:
     is_callers = len(operands) == 1 and isinstance(operands[0], External) and is_tensor(operands[0])
     return Virtual(id, tuple(operands)) if is_callers else None
@@ -300,11 +339,25 @@ def _construct(ctx: Context, _: Any, arguments: Sequence[Abstract], keywords: Re
 
 
 def _rows(tensor: Any) -> Iterator[Any]:
-    for place in range(len(tensor)):
-        yield tensor[place]
+    return map(lambda place: tensor[place], range(len(tensor)))
 
 
 overload(_rows)(_rows)
+
+
+@_each_choice
+def _iterating(
+    ctx: Context, target: Any, operands: Sequence[Abstract], named: Registers, direct: bool
+) -> Abstract | None:
+    iterated = len(operands) if target is zip else 1
+    if not any(map(is_tensor, operands[:iterated])):
+        return None
+    given = []
+    for place, operand in enumerate(operands):
+        with overriding(ctx, iterations=(*ctx.iterations, -2 - place)):
+            given.append(ctx.call(Const(_rows), operand) if place < iterated and is_tensor(operand) else operand)
+    return calls.call(ctx, Const(target), given, named, direct)
+
 
 _HANDLERS: dict[Any, _Call] = {
     **{getattr(operator, f"__{name}__"): _operator for name in (*_ARITHMETIC, *_OTHER_OPERATORS)},
@@ -312,10 +365,11 @@ _HANDLERS: dict[Any, _Call] = {
     **{getattr(operator, f"__i{name}__"): _augmented for name in _ARITHMETIC},
     **{cls: _of_tensor(partial(methods.to_number, cls)) for cls in (float, int, bool, operator.truth, operator.not_)},
     **dict.fromkeys((list.append, protocol.build_list, protocol.build_dict), _stored),
+    **dict.fromkeys((iter, zip, enumerate, list, tuple, sum, protocol.unpack), _iterating),
     abs: _operator,
     getattr: _get_attribute,
-    iter: _of_tensor(lambda ctx, tensor: ctx.call(Const(_rows), tensor)),
     len: _of_tensor(methods.length),
+    format: _format,
     id: _id,
     vars: lambda ctx, _, operands, *__: holders.attributes(ctx, operands[0]) if operands else None,
     dict.get: _keyed(lambda entry, default=NONE: entry.find(lambda: default)),
@@ -327,5 +381,6 @@ _HANDLERS: dict[Any, _Call] = {
     protocol.store_cell: _store_cell,
     setattr: _set_attribute,
     Tensor: _construct,
+    vars(Function)["apply"].__func__: _function,
 }
 _CALLS = {id(target): handle for target, handle in _HANDLERS.items()}

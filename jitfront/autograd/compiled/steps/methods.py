@@ -120,7 +120,7 @@ def _set_data(ctx: Context, tensor: External, value: Abstract) -> None:
     _require_like(ctx, array := tensors.as_array(ctx, data), tensor)
 
     def assign() -> None:
-        tensors.store(ctx, tensor, "_array", array)
+        tensors.set_array(ctx, tensor, array)
         tensors.store(
             ctx, tensor, "_counter", tensors.new_instance(ctx, VersionCounter) if counter == NONE else counter
         )
@@ -156,8 +156,7 @@ def _numpy(ctx: Context, tensor: Abstract) -> Abstract:
 
 
 def _of_values(name: str, ctx: Context, tensor: Abstract, *arguments: Abstract) -> Abstract:
-    data = tensors.values_of(ctx, tensor)
-    return ctx.call(ctx.call(Const(getattr), data, Const(name)), *arguments)
+    return ctx.call(ctx.call(Const(getattr), data_of(ctx, tensor), Const(name)), *arguments)
 
 
 def _zero(ctx: Context, tensor: Abstract) -> Abstract:

@@ -15,6 +15,7 @@ from jitfront.autograd.operations import CONSTANT
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
+from jitfront.ir.autodiff.stops import is_stop
 from jitfront.ir.graph import Value
 from jitfront.library.arrays.elementwise import GRADIENT
 from jitfront.library.arrays.operands import type_of
@@ -121,7 +122,7 @@ class Operands:
         number = as_scalar(result)
         if not (data := result if isinstance(result, Array) else number) or type_of(data).kind not in "biufc":
             return result
-        history = self.history if type_of(data).kind in "fc" else NO_HISTORY
+        history = self.history if type_of(data).kind in "fc" and not _is_stopped(data.value) else NO_HISTORY
         if number and number.python and history == NO_HISTORY:  # only inside a jitted call can it have one
             return result
         counter: Abstract = NONE
@@ -149,6 +150,12 @@ def _open_each(items: Any, recording: bool) -> Any:
 
 
 overload(_open_each)(_open_each)
+
+
+def _is_stopped(value: Value) -> bool:
+    """As an output that a `Function` marks as not differentiable."""
+    op = value.op.yielded.op if isinstance(value.op, ops.Map) else value.op
+    return op is not None and is_stop(op)
 
 
 def _root(array: Value) -> Value:
@@ -180,21 +187,21 @@ def apply(
         refuse("`out` in an operation that needs a gradient")
     callee = ctx.call(Const(getattr), plain.pop(0), Const(name)) if isinstance(function, str) else Const(function)
     result = operands.wrapped(operands.call(callee, plain, named, direct))
-    for tensor, own in operands.found if isinstance(function, np.ufunc) else ():
-        if any(tensor in parts(target) for target in targets):
-            tensors.count_write(ctx, own.counter)
+    written = parts(make_tuple(targets)) if isinstance(function, np.ufunc) else []
+    for counter in dict.fromkeys(own.counter for tensor, own in operands.found if tensor in written):
+        tensors.count_write(ctx, counter)
     return result
 
 
 def converted(
     ctx: Context, function: Any, arguments: Sequence[Abstract], keywords: Registers, direct: bool
 ) -> Abstract:
-    """A function that takes tensors as arrays or numbers, which in Python is an error if that loses a gradient."""
-    operands, record = Operands(ctx, record_of(ctx).is_open), record_of(ctx)
+    """A function that takes tensors as arrays or numbers. Only a jitted call does so without losing a gradient."""
+    operands = Operands(ctx)
     plain, named = [*map(operands.opened, arguments)], {key: operands.opened(x) for key, x in keywords.items()}
     if operands.history == NO_HISTORY:
         return calls.call(ctx, Const(function), plain, named, direct)
-    if not record.in_jitted_call:
+    if not record_of(ctx).in_jitted_call:
         refuse("a tensor that requires grad as an array or a number")
     return operands.wrapped(operands.call(Const(function), plain, named, direct))
 
@@ -202,7 +209,7 @@ def converted(
 def leaving_jitted_call(ctx: Context, result: Abstract) -> Abstract:
     """A Python number loses its history here."""
     if tensors.is_computed(result) and class_of(result.items[0]) in (float, complex):
-        return tensors.values_of(ctx, result)
+        return tensors.stopped_data(ctx, result.items[0])
     if isinstance(result, Virtual) and tuple_items(result) is not None:
         return result.with_items(leaving_jitted_call(ctx, item) for item in result.items)
     return result
@@ -238,6 +245,8 @@ def set_item(ctx: Context, target: Abstract, index: Abstract, item: Abstract, di
     data, value = operands.opened(target), operands.opened(item)
     own = operands.found[0][1] if is_tensor(target) else Parts(data)
     _check_writeable(ctx, target, own, operands)
+    if not isinstance(data, Array):
+        refuse("a write to a tensor with no axes")
     if operands.history != own.history:
         _require_history(ctx, own, tensors.possible_bits(ctx, operands.history))
     operands.call(Const(operator.setitem), [data, opened_index(ctx, index), value], {}, direct)

@@ -6,6 +6,7 @@ read is also remembered, since reading it again would cost a test of its type an
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import field
@@ -20,12 +21,11 @@ from jitfront.autograd.mode import no_grad, state
 from jitfront.autograd.tensor import Parameter, Tensor
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
-from jitfront.ir.arrays import underlying
 from jitfront.ir.autodiff.stops import stopped
 from jitfront.ir.builder import TRUE, as_value, known, reference
 from jitfront.ir.graph import Location, Op, Value
 from jitfront.ir.structure import jumps_by_target
-from jitfront.ir.types import I64, OBJECT, ArrayType
+from jitfront.ir.types import I64, OBJECT, ArrayType, array_type
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise import handlers, materialise, values
 from jitfront.specialise.aborts import GiveUp
@@ -38,14 +38,15 @@ from jitfront.specialise.examples import template_of
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.materialise import box, object_for
 from jitfront.specialise.side_exits import exit_unless
-from jitfront.specialise.sources import Field
+from jitfront.specialise.sources import Field, Transient
 from jitfront.specialise.state import EVERYTHING, Snapshot
-from jitfront.specialise.templates import Phi, widened
+from jitfront.specialise.templates import Phi, widened, with_object
 from jitfront.specialise.type_feedback import expect
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
+    Choice,
     Const,
     External,
     Object,
@@ -99,8 +100,6 @@ class Record:
     """The counters of the tensors that recorded operations read."""
     versions: dict[Op, Abstract] = field(default_factory=dict)
     """The operations that count a write, each with its counter."""
-    detached: dict[Value, Value] = field(default_factory=dict)
-    """Copies that stop a gradient, each with the array whose memory Python would share."""
     certain: dict[Value, int] = field(default_factory=dict)
     """The bits that a history has on every path."""
     spilled: int = 0
@@ -110,6 +109,8 @@ class Record:
     in_jitted_call: bool = False
     events: Counter[Hashable] = field(default_factory=Counter)
     """How often each thing has happened that ends what is remembered of a field."""
+    gradients: dict[Value, Array] = field(default_factory=dict)
+    """Each `.grad` that is read at run time, and is known to be None or to have such an array."""
     grads_read: set[Snapshot | None] = field(default_factory=set)
     """The snapshots since which a `.grad` has been read."""
     listed_models: dict[int, set[str]] = field(default_factory=dict)
@@ -236,13 +237,18 @@ def leaf_number(ctx: Context, tensor: External) -> int | None:
     example = tensor.example
     if ctx.policy.standalone:  # where it is a constant
         return None
+    is_plain = tensor.value in record_of(ctx).gradients or tensor.value.made_by(ops.Box)
+    if is_plain and not any_changed(ctx, EVERYTHING):
+        return None
+    if tensor.source is not None:
+        ctx.entry.provenance.see(example._edge, Field(tensor.source, "_edge", "requires_grad"))
     if example._edge is None and (example._base is None or example._base._edge is None):
         rely_on(ctx, tensor, ("needs a gradient", False), lambda b: _has_no_history(b, tensor.value))
         return None
-    if example._edge is None or not isinstance(example._edge.node, Leaf):
-        refuse("a tensor whose history is older than the call")
-    if example._edge.node._hooks:
-        refuse("a tensor with a hook")
+    is_leaf = example._edge is not None and isinstance(example._edge.node, Leaf)
+    if not is_leaf or example._edge.node._hooks:
+        ctx.entry.provenance.seen.append(Transient("the record of a tensor"))
+        refuse("a tensor with a hook" if is_leaf else "a tensor whose history is older than the call")
     if tensor.source is None:
         refuse("a leaf that only the run can name")
     rely_on(ctx, tensor, ("is a leaf with no hooks", True), lambda b: _is_plain_leaf(b, tensor.value))
@@ -292,12 +298,14 @@ def _write(ctx: Context, holder: Value, name: str, value: Value, kind: ops.Holde
     return ctx.b.emit(ops.Write(holder, reference(name), value, "attribute", kind))
 
 
-def store(ctx: Context, tensor: External, name: str, value: Abstract) -> None:
+def store(ctx: Context, tensor: External, name: str, value: Abstract, is_regular: bool = True) -> None:
+    """It `is_regular` if a later read can rely on what the entry's guards say of the field, as `_like_entry` does."""
     _write(ctx, tensor.value, name, box(ctx, value))
     if not (name == "_grad" and value == NONE and _may_clear_again(ctx)):
         ctx.side_effect()
-    ctx.note_changes(subject := _subject(ctx, tensor, name))
-    record_of(ctx).events.update([subject, ("any", name)])
+    subjects = [_subject(ctx, tensor, name), *([] if is_regular else [name])]
+    ctx.note_changes(*subjects)
+    record_of(ctx).events.update([*subjects, ("any", name)])
     _remember(ctx, tensor, name, value)
 
 
@@ -329,11 +337,30 @@ def array_of(ctx: Context, tensor: External) -> Array:
     if array is None and _is_as_at_entry(ctx, tensor, "_array"):
         array = _observed(ctx, tensor, "_array", "data")
     elif array is None:
-        found, likely = read(ctx.b, tensor, "_array"), [_likely_array(tensor)]
-        array = _remember(ctx, tensor, "_array", expect(ctx, (ctx.site, "_array"), found, likely, lambda _: True))
+        found = read(ctx.b, tensor, "_array")
+        if like := _like_entry(ctx, tensor):
+            unboxed = ctx.b.emit(ops.Unbox(found, python=False, writeable=True), like.type).result
+            array = Array(ctx.b.sized(unboxed, like.shape), like.shape)
+        else:
+            array = expect(ctx, (ctx.site, "_array"), found, [_likely_array(tensor)], lambda _: True)
+        _remember(ctx, tensor, "_array", array)
     if not isinstance(array, Array):
         refuse("a tensor of this dtype, or of several")
     return array
+
+
+def _like_entry(ctx: Context, tensor: External) -> Array | None:
+    """An array of the same type and sizes as its own, so that reading that needs no side exit."""
+    if any_changed(ctx, EVERYTHING, "_array"):
+        return None
+    like = _observed(ctx, tensor, "_array", "data") if tensor.source else record_of(ctx).gradients.get(tensor.value)
+    return like if isinstance(like, Array) and (not tensor.source or tensor.example._array.flags.writeable) else None
+
+
+def set_array(ctx: Context, tensor: External, array: Array) -> None:
+    """It has the sizes of the old one."""
+    is_regular = array.type == array_of(ctx, tensor).type and ctx.b.writeable(array.value) == TRUE
+    store(ctx, tensor, "_array", array, is_regular)
 
 
 def counter_of(ctx: Context, tensor: External) -> Abstract:
@@ -351,17 +378,48 @@ def grad_of(ctx: Context, tensor: External) -> Abstract:
         return gradient
     if (_FILLED, id(tensor.example)) not in ctx.decisions.fixed and _is_as_at_entry(ctx, tensor, "_grad"):
         return _observed(ctx, tensor, "_grad", "grad")
-    array = array_of(ctx, tensor)
-    likely: list[Abstract] = [NONE, External(Phi(OBJECT), _stand_in(ctx, gradient_type(array), array.shape), None)]
-    return _remember(ctx, tensor, "_grad", expect(ctx, (ctx.site, "_grad"), read(ctx.b, tensor, "_grad"), likely))
+    array, found = array_of(ctx, tensor), read(ctx.b, tensor, "_grad")
+    example = _stand_in(ctx, gradient_type(array), array.shape)
+    if (like := _like_entry(ctx, tensor)) and not any_changed(ctx, "_grad") and _guard_grad(ctx, tensor, like):
+        record_of(ctx).gradients[found] = Array(Phi(gradient_type(like)), like.shape)
+        is_there = ctx.b.cast(ctx.b.invert(ctx.b.is_same(found, None)), I64)
+        gradient = with_object(ctx.b, Choice(is_there, (NONE, External(found, example, None))), found)
+    else:
+        gradient = expect(ctx, (ctx.site, "_grad"), found, [NONE, External(Phi(OBJECT), example, None)])
+    return _remember(ctx, tensor, "_grad", gradient)
+
+
+def _guard_grad(ctx: Context, tensor: External, like: Array) -> bool:
+    """Whether its `.grad` at the entry is None, or such as `backward` gives."""
+    given, wanted = tensor.example._grad, gradient_type(like)
+    is_plain = type(given) is Tensor and given._edge is None and given._base is None and given._array.flags.writeable
+    if tensor.source is None or not (given is None or (is_plain and array_type(given._array) == wanted)):
+        return False
+    if given is not None and given.shape != tensor.example.shape:
+        return False
+
+    def holds(b: ObjectBuilder) -> Value:
+        array = _slot(b, found := read(b, tensor, "_grad"), "_array")
+        shapes = (_slot(b, x, "shape") for x in (array, read(b, tensor, "_array")))
+        same_shape = b.is_same(b.emit(ops.Box.of_call(reference(operator.eq), *shapes), OBJECT).result, True)
+        fits = b.test(ops.Matches(array, str(wanted), False, True, None))
+        return b.any(
+            b.is_same(found, None), b.all(b.has_type(found, Tensor), _has_no_history(b, found), fits, same_shape)
+        )
+
+    rely_on(ctx, tensor, ("has a plain .grad or none", True), holds)
+    return True
 
 
 def set_grad(ctx: Context, tensor: External, value: Abstract) -> None:
     """One that the step fills is never taken from the entry, as it may be None in the first call only."""
-    if value != NONE and tensor.source is not None:
-        if tensor.example._grad is None and ctx.entry.recall(("_grad", tensor.value)):
-            insist_on(ctx.decisions.fixed, {(_FILLED, id(tensor.example))})
-    store(ctx, tensor, "_grad", value)
+    if not isinstance(value, External):
+        return store(ctx, tensor, "_grad", value)
+    if tensor.source is not None and tensor.example._grad is None and ctx.entry.recall(("_grad", tensor.value)):
+        insist_on(ctx.decisions.fixed, {(_FILLED, id(tensor.example))})
+    array, is_new = array_of(ctx, value), bool(value.value.made_by(ops.Box))
+    fits = array.type == gradient_type(array_of(ctx, tensor)) and ctx.b.writeable(array.value) == TRUE
+    return store(ctx, tensor, "_grad", value, is_new and fits)
 
 
 def gradient_type(array: Array) -> ArrayType:
@@ -422,7 +480,6 @@ def made(ctx: Context, tensor: Virtual) -> External:
     for name, value in (held | dict.fromkeys(("_edge", "_base", "_seen", "_grad"), NONE)).items():
         _write(ctx, new.value, name, box(ctx, value))
         _remember(ctx, new, name, value)
-    ctx.b.remember(((("needs a gradient", False), new.value), _era(ctx)), TRUE)
     record_of(ctx).remembered[ctx.b.remember(("object", tensor), new.value)] = new
     return new
 
@@ -437,30 +494,20 @@ def parts_of(ctx: Context, tensor: Abstract, recording: bool) -> Parts:
         data, history, counter = tensor.items
         if recording or history == NO_HISTORY:
             return Parts(data, history, counter)
-        if counter != NONE:
-            refuse("a view of a leaf that is made outside no_grad() and used without its history")
         return Parts(stopped_data(ctx, data))
     array, counter = array_of(ctx, tensor), counter_of(ctx, tensor)
     if not recording or (number := leaf_number(ctx, tensor)) is None:
         return Parts(array, NO_HISTORY, counter)
     record, mark = record_of(ctx), tracing.marked(ctx, array)
-    record.marks[mark.value], record.is_open = number, True
+    record.marks[mark.value], record.is_open, ctx.must_be_native = number, True, True
     return Parts(mark, Const(1 << number), counter)
-
-
-def values_of(ctx: Context, tensor: Abstract) -> Abstract:
-    """Its array with no gradient, only to be read."""
-    if isinstance(tensor, Virtual) and Parts(*tensor.items).history != NO_HISTORY:
-        return stopped_data(ctx, tensor.items[0])
-    return parts_of(ctx, tensor, False).data
 
 
 def stopped_data(ctx: Context, data: Abstract) -> Abstract:
     if isinstance(data, Scalar):
         return Scalar(stopped(ctx.b, data.value), data.python)
     if isinstance(data, Array):
-        record_of(ctx).detached[copy := stopped(ctx.b, data.value)] = underlying(data.value)
-        return Array(copy, data.shape)
+        return Array(stopped(ctx.b, data.value), data.shape)
     if not isinstance(data, Const):
         refuse("a tensor of this dtype, or of several")
     return data
