@@ -67,12 +67,10 @@ class Companions(ABC):
 
     def _container(self, op: ContainerOp, put: Callable[[Value], Value]) -> list[tuple[Value, Value]]:
         """Do the same to the companion of the container. Gives each item that has one there, with that."""
-        if not self._needs(
-            container := container_of(op)
-        ):  # an array that it gives may still be written, or join others
-            self.of.update(
-                (x, self._zeros_like(x)) for x in op.results if (op, x) in self.primal.frozen and self._needs(x)
-            )
+        container = container_of(op)
+        if not self._needs(container):  # an array from it may still meet active ones at a jump
+            given = [x for x in op.results if (op, x) in self.primal.frozen and self._needs(x)]
+            self.of.update((x, self._zeros_like(x)) for x in given)
             return []
         items = [x for x in items_of(op) if holds_floats(x.type)]
         if isinstance(op, ops.ListLength) or (isinstance(op, (Get, ops.RecordSet)) and not items):
