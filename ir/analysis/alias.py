@@ -123,7 +123,7 @@ class AliasAnalysis:
 
     def retained(self) -> int:
         """The buffers that a list or Python may hold."""
-        return self.reachable | self._inside(~0)  # ~0 stands for all lists
+        return self.reachable | self.inside(~0)  # ~0 stands for all lists
 
     def last_write(self, buffers: int, op: Op) -> int:
         """The position of the last write before `op`, or 0. A loop that writes them does so at its start too.
@@ -152,7 +152,7 @@ class AliasAnalysis:
                 elif isinstance(op, ops.RecordSet):
                     self._put(target, self.buffers(*op.values))
                 elif isinstance(op, (ops.ListExtend, ops.ListReplace)):
-                    self._put(target, self._inside(self.buffers(op.source)))
+                    self._put(target, self.inside(self.buffers(op.source)))
             else:
                 self._step(op)
 
@@ -173,7 +173,7 @@ class AliasAnalysis:
             case ops.Unbox() | ops.Elements() if op.result not in self._own:
                 self._buffers[op.result] = self.reachable
             case ops.ListGet() | ops.RecordGet():
-                self._buffers.update(dict.fromkeys(op.results, self._inside(self.buffers(op.operands[0]))))
+                self._buffers.update(dict.fromkeys(op.results, self.inside(self.buffers(op.operands[0]))))
             case ops.RecordNew():
                 self._put(self._own[op.result], self.buffers(*op.values))
             case ops.Box():
@@ -201,7 +201,7 @@ class AliasAnalysis:
     def _show(self, *values: Value) -> int:
         """Note that the values are observed, with all that the lists among them hold. Gives those buffers."""
         shown = self.buffers(*values) | EXTERNAL  # a caller sees what is put into its lists
-        while shown != (deeper := shown | self._inside(shown)):
+        while shown != (deeper := shown | self.inside(shown)):
             shown = deeper
         self.observed |= shown
         return shown
@@ -230,7 +230,8 @@ class AliasAnalysis:
             self._changed |= bool(items & ~self._contents.get(bit, 0))
             self._contents[bit] = self._contents.get(bit, 0) | items
 
-    def _inside(self, lists: int) -> int:
+    def inside(self, lists: int) -> int:
+        """The buffers that these lists may hold."""
         items = self.from_python if lists & self.from_python else 0
         for bit, contents in self._contents.items():
             items |= contents if bit & lists else 0

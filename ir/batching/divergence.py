@@ -13,7 +13,7 @@ from jitfront.ir.analysis.alias import EXTERNAL, AliasAnalysis, holds_memory
 from jitfront.ir.autodiff.primal import free_values
 from jitfront.ir.graph import Effect, Op, Region, Value
 from jitfront.ir.structure import inputs_of, is_check, statements, usual_statements
-from jitfront.ir.types import ArrayType, ListType, ScalarType
+from jitfront.ir.types import ArrayType, ListType, ScalarType, Type
 
 _STATELESS = ("numpy", "scipy")  # the homes of the gufuncs that only compute; a sampler changes its generator
 _OF_ONE_LANE = (
@@ -65,9 +65,13 @@ class Divergence:
     def _progress(self) -> tuple[int, ...]:
         return len(self.varying), len(self.serial), len(self.statements), self._memory, *self._fields.values()
 
-    def varying_fields(self, rows: Value) -> list[bool]:
-        assert isinstance(rows.type, ListType)
-        return [bool(self._fields[place] & self.aliases.buffers(rows)) for place in range(len(rows.type.fields))]
+    def varying_fields(self, type: Type, lists: int) -> list[bool]:
+        """For lists of this type, with these buffers. A field that is a list is uniform, whatever that holds."""
+        assert isinstance(type, ListType)
+        return [
+            bool(self._fields[place] & lists) and isinstance(field, (ScalarType, ArrayType))
+            for place, field in enumerate(type.fields)
+        ]
 
     def is_written(self, array: Value) -> bool:
         return bool(self.aliases.buffers(array) & self.aliases.written)
@@ -87,7 +91,7 @@ class Divergence:
         ) or any(map(self._holds_varying_rows, [*inputs_of(op), *op.results]))
 
     def can_batch(self) -> bool:
-        if self._memory & EXTERNAL or any(lists & self.aliases.retained() for lists in self._fields.values()):
+        if self._memory & EXTERNAL or any(lists & self.aliases.reachable for lists in self._fields.values()):
             return False
         if any(isinstance(op, _OF_ONE_LANE) for op in self.statements):
             return False
@@ -101,7 +105,14 @@ class Divergence:
         return is_plain and not written and not any(map(self._holds_varying_rows, lists))
 
     def _holds_varying_rows(self, value: Value) -> bool:
-        return isinstance(value.type, ListType) and any(self.varying_fields(value))
+        def holds(type: Type, lists: int) -> bool:
+            if not isinstance(type, ListType):
+                return False
+            return any(self.varying_fields(type, lists)) or any(
+                holds(x, self.aliases.inside(lists)) for x in type.fields
+            )
+
+        return isinstance(value.type, ListType) and holds(value.type, self.aliases.buffers(value))
 
     def written_by(self, op: Op) -> int:
         written = 0
@@ -151,7 +162,7 @@ class Divergence:
             if value in self.varying:
                 self.varying.add(phi)
             if isinstance(phi.type, ListType):
-                self._share_fields(value, phi)
+                self._share_fields(phi.type, self.aliases.buffers(value, phi))
             elif phi in self.varying:
                 self._pass(op, value)
 
@@ -162,21 +173,28 @@ class Divergence:
         elif value not in self.varying and self.is_written(value):
             self._memory |= self.aliases.buffers(value)
 
-    def _share_fields(self, *lists: Value) -> None:
-        buffers = self.aliases.buffers(*lists)
-        self._fields.update({place: found | buffers for place, found in self._fields.items() if found & buffers})
+    def _share_fields(self, type: Type, lists: int) -> None:
+        """Lists that may take each other's places need one type, and so do all the lists inside them."""
+        if isinstance(type, ListType):
+            self._fields.update({place: found | lists for place, found in self._fields.items() if found & lists})
+            for field in type.fields:
+                self._share_fields(field, self.aliases.inside(lists) if isinstance(field, ListType) else 0)
 
     def _list(self, op: ops.ListOp) -> None:
         row = op.row if isinstance(op, WITH_ROW) else []
         if self._vary(op.operands[: len(op.operands) - len(row)]):
             self.serial.add(op)
-        self._share_fields(op.rows, *([op.source] if isinstance(op, (ops.ListExtend, ops.ListReplace)) else ()))
-        for place, (value, varies) in enumerate(zip(row, self.varying_fields(op.rows))):
+        lists = self.aliases.buffers(
+            op.rows, *([op.source] if isinstance(op, (ops.ListExtend, ops.ListReplace)) else ())
+        )
+        self._share_fields(op.rows.type, lists)
+        fields = self.varying_fields(op.rows.type, lists)
+        for place, (value, varies) in enumerate(zip(row, fields)):
             if varies or value in self.varying:
-                self._fields[place] |= self.aliases.buffers(op.rows)
+                self._fields[place] |= lists
                 self._pass(op, value)
         if isinstance(op, ops.ListGet):
-            self.varying.update(x for x, varies in zip(op.results, self.varying_fields(op.rows)) if varies)
+            self.varying.update(x for x, varies in zip(op.results, fields) if varies)
 
     def _statement(self, op: Op) -> None:
         inputs = self._inputs[op]

@@ -11,6 +11,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, ViewLayout
 from jitfront.ir.autodiff.activity import NoDerivative
+from jitfront.ir.autodiff.custom import erase_rules
 from jitfront.ir.autodiff.forward import Linearisation
 from jitfront.ir.autodiff.linear import ONE, ZERO
 from jitfront.ir.autodiff.primal import Primal, free_values
@@ -127,6 +128,12 @@ class Mode(ABC):
         inputs = [*self.problem.inputs] * len(self.problem.outputs)
         return [converted(block, x.element) for block, x in zip(self._blocks(b), inputs)]
 
+    def _with_seeds(self, derivative: Region) -> list[Op]:
+        if self.problem.is_final:
+            erase_rules(derivative)
+            erase_rules(self.problem.region)
+        return self.start.ops + derivative.ops
+
     def _loop(self, b: ArrayBuilder, body: Sequence[Op], stacks: Stacks) -> list[Value]:
         region = Region([self.index], list(body))
         region.ops.append(ops.Continue([], region))
@@ -150,7 +157,7 @@ class Columns(Mode):
         inputs, outputs = ([x.value for x in each] for each in (problem.inputs, problem.outputs))
         linearisation = Linearisation(problem.region, inputs, outputs, self.seeds, problem.is_final)
         self.primal, self.tangents = linearisation.primal, linearisation.tangents
-        self.body = self.start.ops + problem.region.ops
+        self.body = self._with_seeds(problem.region)
         if self.is_once and (problem.is_read_later or not can_run_at_once(self.body, self.index, self._stacks(ZERO))):
             raise NoDerivative(Reason.NO_DERIVATIVE("a function with these effects"), self.body[-1])
         self.first = original.region.ops[:] if problem.is_read_later else []
@@ -185,7 +192,7 @@ class Rows(Mode):
         self.primal = self.reversal.primal
 
     def _blocks(self, b: ArrayBuilder) -> Iterator[Value]:
-        problem, backward = self.problem, self.start.ops + self.reversal.backward.ops
+        problem, backward = self.problem, self._with_seeds(self.reversal.backward)
         b.region.ops += problem.region.ops
         *offsets, count = _offsets(b, problem.outputs)
         copier = Copier(ArrayBuilder(body := Region()))

@@ -91,12 +91,18 @@ class Lanes(Copier):
             return [type] * int(known(self.width))
         return [self.wide_type(type, isinstance(type, ArrayType) and type.dense and not self._passes_views)]
 
-    def _uniform_type(self, old: Value) -> Type:
+    def _uniform_type(self, type: Type, buffers: int) -> Type:
         """A list is one for all lanes, with wider fields."""
-        if not isinstance(old.type, ListType):
-            return old.type
-        fields = zip(old.type.fields, self.divergence.varying_fields(old))
-        return ListType(tuple(part for type, varies in fields for part in (self._types(type) if varies else [type])))
+        if not isinstance(type, ListType):
+            return type
+        inside, fields = self.divergence.aliases.inside(buffers), list[Type]()
+        for field, varies in zip(type.fields, self.divergence.varying_fields(type, buffers)):
+            fields += self._types(field) if varies else [self._uniform_type(field, inside)]
+        return ListType(tuple(fields))
+
+    def _as_uniform(self, old: Value, buffers: int) -> Value:
+        is_absent = isinstance(old, Constant) and isinstance(old.type, ListType)
+        return placeholder(self._uniform_type(old.type, buffers)) if is_absent else self.value(old)
 
     def _as_varying(self, old: Value) -> list[Value]:
         b, (type, *_) = self.builder, self._types(old.type)
@@ -110,20 +116,17 @@ class Lanes(Copier):
         return [wide if wide.type == type else b.sized(wide, b.shape(wide), type)]
 
     def passed(self, olds: Sequence[Value], phis: Sequence[Value]) -> list[Value]:
-        found: list[Value] = []
+        found, buffers = list[Value](), self.divergence.aliases.buffers
         for old, phi in zip(olds, phis):
-            if phi in self.divergence.varying:
-                found += self._as_varying(old)
-            else:
-                is_absent = isinstance(old, Constant) and isinstance(old.type, ListType)
-                found.append(placeholder(self._uniform_type(phi)) if is_absent else self.value(old))
+            found += self._as_varying(old) if phi in self.divergence.varying else [self._as_uniform(old, buffers(phi))]
         return found
 
     def phis(self, olds: Sequence[Value], op: Op | None) -> list[Value]:
         b, found = self.builder, list[Value]()
         for old in olds:
             if old not in self.divergence.varying:
-                self.new[old] = Value(self._uniform_type(old), op).within(old.low, old.high)
+                type = self._uniform_type(old.type, self.divergence.aliases.buffers(old))
+                self.new[old] = Value(type, op).within(old.low, old.high)
                 found.append(self.new[old])
                 continue
             found += (parts := [Value(type, op) for type in self._types(old.type)])
@@ -135,8 +138,11 @@ class Lanes(Copier):
     def list_operation(self, op: ops.ListNew | ops.ListOp) -> None:
         row = op.row if isinstance(op, WITH_ROW) else []
         operands = self.values(op.operands[: len(op.operands) - len(row)])
-        for old, varies in zip(row, self.divergence.varying_fields(op.operands[0]) if row else ()):
-            operands += self._as_varying(old) if varies else [self.value(old)]
+        lists = self.divergence.aliases.buffers(*op.operands[:1])
+        for old, varies in zip(row, self.divergence.varying_fields(op.operands[0].type, lists) if row else ()):
+            operands += (
+                self._as_varying(old) if varies else [self._as_uniform(old, self.divergence.aliases.inside(lists))]
+            )
         self.builder.append(copy := op.copy(operands))
         copy.results = self.phis(op.results, copy)
 

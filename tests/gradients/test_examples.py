@@ -10,9 +10,12 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize(("name", "text"), [("fit_simulation", "fitted [1.5"), ("train_network", "were skipped")])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("fit_simulation", "fitted [1.5"), ("least_squares", "fitted  0.30"), ("train_network", "were skipped")],
+)
 def test_example(name, text, capsys):
-    if name == "fit_simulation":
+    if name != "train_network":
         pytest.importorskip("scipy")
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert text in capsys.readouterr().out

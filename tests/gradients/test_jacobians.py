@@ -6,7 +6,8 @@ from gradients.differences import sample
 from gradients.routes import compiled, each_mode
 
 from jitfront import grad, hessian, jacobian, jit, jvp, stop_gradient, vmap
-from jitfront.ir.batching import jacobians, preaccumulation
+from jitfront.autograd import Function
+from jitfront.ir.batching import jacobians, plan, preaccumulation, strips
 
 W, SQUARE, DATA = sample(16, 12, low=-1), sample(12, 12) + 5 * np.eye(12), sample(40, 6, low=-1)
 
@@ -38,6 +39,14 @@ def trajectory(p):
     return np.array(seen)
 
 
+def rows_in_lists(p):
+    x, y, seen = 1.0, 0.0, []
+    for k in range(40):
+        x, y = x + 0.1 * p[0] * y, y - 0.1 * np.sin(p[1] * x)
+        seen.append([x, y, k / 2])
+    return np.array(seen)
+
+
 def diffusion(rates):
     u = np.linspace(0, 1, len(rates) + 2) ** 2
     for _ in range(5):
@@ -64,6 +73,7 @@ def pairs(points):
 
 PROGRAMS = {
     "trajectory": (trajectory, sample(3), "Columns"),
+    "rows in lists": (rows_in_lists, sample(2), "Columns"),
     "diffusion": (diffusion, sample(37), "Columns"),
     "a few outputs of a simulation": (lambda x: diffusion(x)[3:30:9], sample(37), "Rows"),
     "shadow memory": (kept_states, sample(9), "Rows"),
@@ -77,10 +87,11 @@ PROGRAMS = {
 
 
 @each_mode(PROGRAMS)
-def test_jacobian(name, mode, modes):
+def test_jacobian(name, mode, modes, monkeypatch):
+    monkeypatch.setattr(strips, "choose", lambda *given: modes.append("batched") or plan.choose(*given))
     function, x, chosen = PROGRAMS[name]
     assert_close(jacobian(compiled(function, mode))(x), differences(function, x))
-    assert modes == [chosen]
+    assert modes == [chosen, "batched"]
 
 
 @each_mode(["trajectory", "diffusion", "network", "pairs"])
@@ -153,6 +164,51 @@ def test_what_is_masked_does_no_harm(mode):
     roots, products = jacobian(compiled(f, mode))(x, w)
     assert_close(roots, np.diag(np.where(x > 1, 0.5 / np.sqrt(abs(x - 1)), 0)))
     assert_close(products, W * np.cos(x) * (np.arange(16) != 3)[:, None])
+
+
+def test_a_mask_in_a_loop_is_used_where_it_is_needed(mode):
+    def f(x):
+        total = np.zeros(2)
+        for k in range(50):
+            total += np.sqrt(x * k) * x[1]  # whose slope is infinite at 0
+        return total
+
+    x, roots = np.array([0.0, 4.0]), np.sqrt(np.arange(50)).sum()
+    assert jacobian(compiled(f, mode))(x).tolist() == [[np.inf, 0], [0, pytest.approx(3 * roots)]]
+
+
+class Clipped(Function):
+    """Its rule is not linear, and hides a NaN."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def jvp(ctx, tangent):
+        return np.where(np.abs(tangent) < 10, tangent, 10)
+
+
+class Exp(Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.result = np.exp(x)
+        return ctx.result
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.result
+
+
+def test_a_function_with_one_rule_decides_the_mode(mode, modes):
+    def clipped(x):
+        for _ in range(50):
+            x = Clipped.apply(np.sqrt(x))
+        return x[:1]
+
+    assert jacobian(compiled(clipped, mode))(np.array([0.0, 1, 1])).tolist() == [[10, 0, 0]]
+    assert_close(jacobian(compiled(lambda x: Exp.apply(W @ x), mode))(W[0]), np.exp(W @ W[0])[:, None] * W)
+    assert modes == ["Columns", "Rows"]
 
 
 def test_terms_are_not_taken_from_an_array_that_changes(mode, monkeypatch):

@@ -123,6 +123,32 @@ def counts_references(x, out):
         out[i] = row
 
 
+def keeps_a_stack(x, out):
+    for i in range(len(x)):
+        rising = [x[i, 0]]
+        for j in range(x.shape[1]):
+            if x[i, j] > rising[len(rising) // 2]:
+                rising.append(x[i, j])
+        out[i, 0] = len(rising)
+
+
+def shares_a_list(x, out):
+    rising = [x[0, 0]]
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            if x[i, j] > rising[len(rising) // 2]:
+                rising.append(x[i, j])
+        out[i, 0] = len(rising)
+
+
+def lists_what_it_borrows(x, out):
+    for i in range(len(x)):
+        kept = [x[i]]
+        for j in range(x.shape[1]):
+            kept.append(x[j])
+        out[i] = kept[i // 2]
+
+
 def calls(size=300):
     good, bad, huge = random((size, size)), random((size, size)), random((size, size))
     bad[size // 2, 7], huge[size // 2, 0] = -1, 0
@@ -130,7 +156,7 @@ def calls(size=300):
     return [*((x, random(x.shape)) for x in (good, bad, huge)), same]
 
 
-@pytest.mark.parametrize("function", [escapes, rows, roots, roots_into_argument, roots_into_used_array])
+@pytest.mark.parametrize("function", [escapes, rows, roots, roots_into_argument, roots_into_used_array, keeps_a_stack])
 def test_parallelises(function):
     large = calls(600)
     assert "parallel" not in outline(function, *large[0], without=[parallelise_loops])
@@ -175,6 +201,8 @@ def test_a_side_exit_resumes_at_the_iteration_that_needs_it(monkeypatch):
         reads_the_row_before,
         shares_a_buffer,
         counts_references,
+        shares_a_list,
+        lists_what_it_borrows,
     ],
 )
 def test_leaves_alone(function):

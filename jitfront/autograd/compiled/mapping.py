@@ -18,6 +18,7 @@ from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.errors import MappingError
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.autodiff.custom import erase_rules
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.batching.divergence import aliases_in, has_effects
 from jitfront.ir.batching.stacks import Stacks, row_of
@@ -29,7 +30,7 @@ from jitfront.library.arrays.operands import fixed_items, type_of
 from jitfront.library.primitives import cast
 from jitfront.specialise import tables
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.context import BATCH, Context, Mark, has_python
+from jitfront.specialise.context import BATCH, Context, Mark, has_python, is_final
 from jitfront.specialise.control import each_option, jump, loop_tries, split, unless
 from jitfront.specialise.raising import fail
 from jitfront.specialise.registry import overload, rule
@@ -154,6 +155,8 @@ class _MappedCall:
                     jump(ctx, label)
         if len(ctx.edges) > start.edges:
             raise Unsupported(Reason.UNDER_HANDLER("vmap"))
+        if is_final(ctx):
+            erase_rules(region)
         _refuse_writes(label.region, unmapped, [array.value for array, _ in self.mapped])
         if has_python(ctx):
             _exit_to_plain_loop(ctx, region, start)
