@@ -13,7 +13,8 @@ from aot_corpus import MATRIX, VECTOR, grid
 from observe import difference
 from oracle import behaviour
 
-from jitfront import CompileError, SignatureError, grad, jit, jvp, load_ir, save_ir, stop_gradient, vjp
+from jitfront import CompileError, SignatureError, grad, jit, jvp, load_ir, save_ir, stop_gradient, value_and_grad, vjp
+from jitfront.autograd import Function
 
 HERE = Path(__file__).parent
 Layer = namedtuple("Layer", "weights bias")
@@ -156,6 +157,32 @@ def test_recursion_has_no_gradient(reloaded):
         with pytest.raises(CompileError, match="gradient") as caught:
             grad(function)(2.0, 3)
         assert caught.value.file == __file__
+
+
+def test_a_custom_rule_is_used_in_a_saved_gradient_and_never_replaced_later(reloaded):
+    class Rounding(Function):
+        @staticmethod
+        def forward(ctx, x, in_place):
+            if not in_place:
+                return np.round(x)
+            x[:] = np.round(x)
+            ctx.mark_dirty(x)
+            return x
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return 3 * gradient, None
+
+    def rounded(x, in_place=False):
+        return Rounding.apply(x + 0, in_place).sum()
+
+    x = np.array([0.7, 2.2])
+    both = reloaded(value_and_grad(rounded), [VECTOR])
+    assert both(x)[0] == 3 and both(x)[1].tolist() == [3, 3]
+    for loaded in (reloaded(rounded, [VECTOR]), reloaded(lambda x: rounded(x, True), [VECTOR]), lambda x: both(x)[0]):
+        assert loaded(x) == 3
+        with pytest.raises(CompileError, match="no derivative"):
+            grad(loaded)(x)
 
 
 def test_the_fixture_of_version_5():

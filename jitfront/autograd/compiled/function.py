@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -22,9 +23,9 @@ from jitfront.ir.autodiff.custom import Custom, Method, MethodName, Rule, erase_
 from jitfront.ir.autodiff.primal import free_values
 from jitfront.ir.autodiff.stops import stopped
 from jitfront.ir.autodiff.surrogates import with_surrogate
-from jitfront.ir.builder import TRUE, as_value
+from jitfront.ir.builder import TRUE, Builder, as_value
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial, walk
-from jitfront.ir.types import ArrayType, ScalarType
+from jitfront.ir.types import F64, ArrayType, ScalarType
 from jitfront.library.arrays.elementwise import GRADIENT
 from jitfront.library.arrays.operands import type_of
 from jitfront.specialise.aborts import GiveUp, Unsupported
@@ -65,6 +66,10 @@ def _leaf(value: Abstract) -> Leaf | None:
 
 def _float_leaf(value: Abstract) -> Leaf | None:
     return leaf if (leaf := _leaf(value)) and type_of(leaf).kind in "fc" else None
+
+
+def _real(b: Builder, x: Value) -> Value:
+    return b.cast(b.apply("real", x) if x.scalar_type.kind == "c" else x, F64)
 
 
 class Application:
@@ -145,7 +150,7 @@ class Application:
             self._allow_exits()
             results = self._with_rule(context, outputs, marks)
         else:
-            results = [x if mark else self._apart(x) for x, mark in zip(outputs, marks)]
+            results = [x if mark and not ctx.policy.standalone else self._apart(x) for x, mark in zip(outputs, marks)]
         for place, mark in enumerate(marks):
             if mark and results[place] != (written := self.inputs[len(mark) - 1]):
                 ctx.call(Const(operator.setitem), written, Const(...), results[place])
@@ -167,12 +172,28 @@ class Application:
 
     def _final(self, value: Value) -> Value:
         """A copy. A saved graph loses the rule, so there it gets a surrogate that has no derivative."""
-        b = self.ctx.b
+        b, inputs = self.ctx.b, self._sum_of_inputs() if self.ctx.policy.standalone else None
+
+        def final(x: Value) -> Value:
+            if inputs is None or x.scalar_type.kind not in "fc":
+                return x
+            return with_surrogate(b, x, b.cast(b.apply("nextafter", _real(b, x), inputs), x.scalar_type))
+
         if isinstance(value.type, ArrayType):
-            return b.map(b.shape(value), lambda at: self._final(b.load(value, at)), value.type.order)
-        if not self.ctx.policy.standalone or value.scalar_type.kind != "f":
-            return value
-        return with_surrogate(b, value, b.apply("nextafter", value, value))
+            return b.map(b.shape(value), lambda at: final(b.load(value, at)), value.type.order)
+        return final(value)
+
+    def _sum_of_inputs(self) -> Value:
+        """It varies whenever one of them does. An output need not, as when `forward` rounds."""
+        b = self.ctx.b
+
+        def summed(leaf: Leaf) -> Value:
+            if isinstance(leaf, Scalar):
+                return _real(b, leaf.value)
+            return b.reduce("add", leaf.shape, lambda at: _real(b, b.load(leaf.value, at)))
+
+        leaves = filter(None, map(_float_leaf, self.ctx.reachable(self.inputs)))
+        return functools.reduce(b.add, map(summed, leaves), b.cast(0, F64))
 
     def _with_rule(self, context: Abstract, outputs: Sequence[Abstract], marks: Sequence[Mark]) -> list[Abstract]:
         ctx, b = self.ctx, self.ctx.b

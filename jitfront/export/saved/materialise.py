@@ -136,9 +136,9 @@ class Translator:
 
     def _of_transform(self, make: FunctionType, arguments: Sequence[ObjectTree]) -> ObjectTree:
         """`make` words the error for a transform's bad input, from constants and sizes. A program lists the sizes."""
-        sizes = [x.value for x in arguments if x.value and x.value.type is I64]
+        sizes = [x.value for tree in arguments for x in tree.items or [tree] if x.value and x.value.type is I64]
         error = make(*(_example(x) for x in arguments))
-        if not sizes:
+        if all(isinstance(size, Constant) for size in sizes):
             return self.failure("ValueError", _with_place(error.reason, error))
         return self.failure("ValueError", "the sizes ", sizes, _with_place(f" do not fit [{error.code}]", error))
 
