@@ -1,7 +1,7 @@
 import pytest
 
 from jitfront.ir import ops
-from jitfront.ir.text import to_text
+from jitfront.ir.text import parse, to_text
 from jitfront.ir.transforms.licm import hoist_invariants
 
 from .programs import WRITES, assert_becomes, trace, transformed
@@ -52,6 +52,24 @@ def test_the_first_iteration_keeps_the_result():
           return %13
         }"""
     assert_becomes(before, after, hoist_invariants)
+
+
+@pytest.mark.parametrize(("count", "lists"), [(1, 0), (2, 1)])
+def test_nothing_is_kept_for_a_loop_that_runs_once(count, lists):
+    text = f"""
+        graph f(%a: array<f64, 0>) {{
+          %n: i64 = dim %a [axis=0]
+          %total: f64 = for {count}, 0.0 ^iteration (%i: i64, %s: f64) {{
+            %top: f64 = reduce %n [kind="maximum"] (%j: i64) {{
+              %x: f64 = load %a, %j
+              yield %x
+            }}
+            continue ^iteration %top
+          }}
+          %r: object = box %total [materialisation=("value", 0)]
+          return %r
+        }}"""
+    assert to_text(transformed(parse(text), hoist_invariants)).count("list_new") == lists
 
 
 def test_a_costly_expression_is_kept_whole_and_a_cheap_one_is_not():
