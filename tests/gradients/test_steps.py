@@ -129,7 +129,7 @@ def clearing_first(model):
     loss = model.loss()
     loss.backward()
     descend(model.parameters)
-    return loss, loss.detach(), loss.item(), float(loss), isinstance(loss, Tensor), math.exp(loss), loss is model.unused
+    return loss, loss.detach(), loss.item(), float(loss), isinstance(loss, Tensor), math.exp(loss), f"{loss:.3f}"
 
 
 @compiles()
@@ -203,7 +203,8 @@ def accumulating(model):
 @compiles(lambda model: [DynamicLossScaler(1024, 2, 2)])
 def scaling_the_loss(model, scaler):
     zero_grad(model.parameters)
-    scaler.scale(model.loss()).backward()
+    for k in range(3):
+        scaler.scale(model.loss(X * k)).backward()
     gradients = scaler.unscale([p.grad for p in model.trained])
     if finite := all_finite(gradients):
         for p, gradient in zip(model.trained, gradients):
@@ -213,7 +214,7 @@ def scaling_the_loss(model, scaler):
 
 @jit
 def jitted_loss(weights, x):
-    rows = np.zeros((len(x), 3))
+    rows = np.ones_like(x) * weights[0]
     for k in range(len(x)):
         rows[k] = np.tanh(x[k].dot(np.asarray(weights)))
     return rows.mean() * math.sin(rows.sum()), math.cos(rows[0, 0])
@@ -224,6 +225,18 @@ def with_a_jitted_loss(model):
     loss, number = jitted_loss(model.first.weights, X)
     loss.backward()
     return loss, number
+
+
+@jit
+def jitted_step(model):
+    (loss := model.loss()).backward()
+    model.log.append(math.exp(loss))
+
+
+@compiles()
+def calling_a_jitted_step(model):
+    for _ in range(3):
+        jitted_step(model)
 
 
 @compiles()

@@ -17,7 +17,7 @@ from jitfront.autograd.backward import Backward
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled.steps.holders import is_model
 from jitfront.autograd.compiled.steps.interception import Step
-from jitfront.autograd.compiled.steps.tensors import introduce
+from jitfront.autograd.compiled.steps.objects import introduce
 from jitfront.autograd.compiled_node import Recorder, needs_gradient
 from jitfront.autograd.mode import no_grad
 from jitfront.autograd.operations import is_among

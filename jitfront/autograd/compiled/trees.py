@@ -14,6 +14,7 @@ from jitfront.specialise import containers, tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import rule
+from jitfront.specialise.side_exits import can_exit, side_exit
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -27,6 +28,7 @@ from jitfront.specialise.values import (
     build_instance,
     class_of,
     make_tuple,
+    options_of,
     tuple_items,
 )
 
@@ -110,8 +112,16 @@ def is_numeric(value: Abstract) -> bool:
     return isinstance(value, Array) or as_scalar(value) is not None
 
 
+def _surely_there(ctx: Context, leaf: Abstract) -> Abstract:
+    """A `.grad` that may be None hardly ever is, once `backward` has run."""
+    if not can_exit(ctx) or [class_of(option) for option in options_of(leaf)] != [type(None), Tensor]:
+        return leaf
+    return containers.present(ctx, leaf, NONE, lambda: side_exit(ctx, Reason.NEW_TYPE))
+
+
 def _numeric_tree(ctx: Context, value: Abstract) -> AbstractTree:
     tree = AbstractTree(ctx, value)
+    tree.leaves = [_surely_there(ctx, leaf) for leaf in tree.leaves]
     if odd := [leaf for leaf in tree.leaves if not is_numeric(leaf) and class_of(leaf) not in (Tensor, Parameter)]:
         raise Unsupported(Reason.NESTED(odd[0], "a nesting of arrays"))
     return tree

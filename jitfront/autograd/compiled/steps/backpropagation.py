@@ -27,6 +27,8 @@ from jitfront.ir.types import BOOL, OBJECT
 from jitfront.specialise.aborts import GiveUp
 from jitfront.specialise.context import Context
 
+_SIZES = tuple(kind for kind in DESCRIBING if kind is not ops.Alias)
+
 _Path = list[tuple[Region, Op]]
 """The way down to a statement: each region, with its statement that is or holds that one."""
 
@@ -52,7 +54,7 @@ def _complete(ctx: Context, body: Region) -> None:
     _refuse_live_graphs(ctx, flow, paths, spans)
     passes = [span.reverse() for span in spans]
     for span, reversal in zip(spans, passes):  # only now, since one span may hold the `backward` of another
-        span.insert(reversal)
+        span.insert(*reversal)
 
 
 def _paths(region: Region, around: _Path) -> Iterator[tuple[Op, _Path]]:
@@ -92,27 +94,11 @@ class _Histories(DataFlow):
         return [mark for mark in self._marks if self.holder(mark) in sources]
 
 
-_SIZES = tuple(kind for kind in DESCRIBING if kind is not ops.Alias)
-
-
 class _Span:
     def __init__(self, ctx: Context, flow: _Histories, paths: dict[Op, _Path], call: Backward) -> None:
         self.ctx, self.call, self.anchor = ctx, call, _anchor(call)
         self.marks, record = flow.marks_of(call.loss), tensors.record_of(ctx)
-        sources, position = flow.sources(call.loss), flow.primal.control.position
-        uses, missing = [self.anchor], self.marks
-        while True:  # it also has to hold the lists and arrays that are made early, and filled later
-            uses += (x.op for x in missing if x.op in paths)
-            uses.sort(key=position.__getitem__)
-            depth = min(sum(a is b for (a, _), (b, _) in zip(paths[self.anchor], paths[op])) for op in uses) - 1
-            self._path, self._first = paths[self.anchor][depth:], paths[uses[0]][depth][1]
-            if uses[-1] is not self.anchor or any(isinstance(op, ops.AnyLoop) for _, op in self._path):
-                _refuse(ctx, self.anchor, "backward() through what another iteration has computed")
-            earlier = free_values([op for piece in self._pieces() for op in piece])
-            if not (missing := [x for x in earlier if flow.has_history(x) and flow.holder(x) in sources]):
-                break
-            if any(x.op not in paths for x in missing):
-                _refuse(ctx, self.anchor, "backward() through what another iteration has computed")
+        self._find_start(flow, paths)
         self.statements = set(statements(op for piece in self._pieces() for op in piece))
         if not {record.marks[mark] for mark in self.marks} <= call.gradients.keys():
             _refuse(ctx, self.anchor, "backward() through an alias of a tensor that was changed in place")
@@ -126,6 +112,23 @@ class _Span:
             if isinstance(op, ops.Return) or (isinstance(op, ops.Jump) and op.target not in inner)
         ]
         self._own = {x for op in self.statements for x in (*op.results, *(op.region.arguments if op.region else ()))}
+
+    def _find_start(self, flow: _Histories, paths: dict[Op, _Path]) -> None:
+        """It also has to hold the lists and arrays that are made before the first mark, and filled later."""
+        sources, position = flow.sources(self.call.loss), flow.primal.control.position
+        uses, missing = [self.anchor], self.marks
+        while True:
+            uses += (x.op for x in missing if x.op in paths)
+            uses.sort(key=position.__getitem__)
+            depth = min(sum(a is b for (a, _), (b, _) in zip(paths[self.anchor], paths[op])) for op in uses) - 1
+            self._path, self._first = paths[self.anchor][depth:], paths[uses[0]][depth][1]
+            if uses[-1] is not self.anchor or any(isinstance(op, ops.AnyLoop) for _, op in self._path):
+                _refuse(self.ctx, self.anchor, "backward() through what another iteration has computed")
+            earlier = free_values([op for piece in self._pieces() for op in piece])
+            if not (missing := [x for x in earlier if flow.has_history(x) and flow.holder(x) in sources]):
+                return
+            if any(x.op not in paths for x in missing):
+                _refuse(self.ctx, self.anchor, "backward() through what another iteration has computed")
 
     def has_freed(self, value: Value, path: _Path) -> bool:
         """Whether `backward` has run for a value that depends on its marks, by the statement at the end of a path."""
@@ -149,9 +152,8 @@ class _Span:
         """A jump that leaves the span never comes to `backward`, so meanwhile it counts as an error."""
         bounds, jumps = list(self._bounds()), [(op, op.copy(op.operands), op.target) for op in self._ways_out]
         seams = [ops.Cast(TRUE).giving(BOOL) for _ in bounds[1:]]
-        forward = Region(
-            ops=[op for piece, *seam in zip(self._pieces(), [*seams, None]) for op in (*piece, *seam) if op]
-        )
+        first, *others = self._pieces()
+        forward = Region(ops=[*first, *(op for seam, piece in zip(seams, others) for op in (seam, *piece))])
         for op, _, _ in jumps:
             op.become(ops.Raise.of_call(reference(AssertionError)))
         yield forward
@@ -161,7 +163,6 @@ class _Span:
         ends = [*map(forward.ops.index, seams), len(forward.ops)]
         for (region, part), start, end in zip(bounds, [-1, *ends], ends):
             region.ops[part] = forward.ops[start + 1 : end]
-        self._first = forward.ops[0] if ends[0] else self._first
 
     def _inputs(self, forward: Region) -> dict[int, Value]:
         """One value for the array of each leaf, which all its marks then view."""
@@ -192,8 +193,8 @@ class _Span:
             tracing.refuse_overlap(ctx, reversal.primal)
         return Region(ops=checks.ops + reversal.backward.ops), dict(zip(inputs, reversal.gradients))
 
-    def insert(self, reversed: tuple[Region, dict[int, Value]]) -> None:
-        (backward, gradients), (region, _) = reversed, self._path[-1]
+    def insert(self, backward: Region, gradients: dict[int, Value]) -> None:
+        region, _ = self._path[-1]
         place = region.ops.index(self.anchor)
         region.ops[place:place] = backward.ops
         for number, stand_in in self.call.gradients.items():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.autograd.compiled.steps import tensors
+from jitfront.autograd.compiled.steps import objects, tensors
 from jitfront.autograd.compiled.steps.tensors import NO_HISTORY, Parts, is_tensor, record_of, refuse
 from jitfront.codegen.layout_checks import own_names
 from jitfront.diagnostics.reasons import Reason
@@ -87,7 +87,7 @@ def is_there(ctx: Context, kind: ops.ReadKind, holder: Abstract, key: Abstract, 
 def storable(ctx: Context, value: Abstract) -> Abstract:
     """A tensor that goes into one of Python's objects becomes one here, so that it can be read back as a tensor."""
     return (
-        tensors.made(ctx, value) if tensors.is_computed(value) and Parts(*value.items).history == NO_HISTORY else value
+        objects.made(ctx, value) if tensors.is_computed(value) and Parts(*value.items).history == NO_HISTORY else value
     )
 
 
@@ -118,7 +118,7 @@ class Entry:
     def __init__(self, ctx: Context, table: External, key: Abstract, tensor: External) -> None:
         self.ctx, self.table, self.key, self.tensor = ctx, table, key, tensor
         self.example_key = tensor.example if key is tensor else id(tensor.example)
-        self.subject = f"the entry of tensor {tensors.number_of(ctx, 'tensor', tensor)}"
+        self.subject = f"the entry of tensor {objects.number_of(ctx, 'tensor', tensor)}"
 
     @classmethod
     def of(cls, ctx: Context, table: Abstract, key: Abstract) -> Entry | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.autograd.compiled.steps import backpropagation, holders, methods, operations, tensors
+from jitfront.autograd.compiled.steps import backpropagation, holders, methods, objects, operations, tensors
 from jitfront.autograd.compiled.steps.tensors import Record, is_tensor, may_be_tensor
 from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.autograd.conversions import HARMLESS
@@ -19,6 +19,7 @@ from jitfront.autograd.stopping import stop_gradient
 from jitfront.autograd.tensor import Tensor
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
+from jitfront.ir import ops
 from jitfront.ir.graph import Region, next_serial
 from jitfront.library.arrays.operands import is_sequence
 from jitfront.library.language.objects import special_method
@@ -54,6 +55,7 @@ from jitfront.specialise.values import (
 _Call = Callable[[Context, Any, Sequence[Abstract], Registers, bool], Abstract | None]
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul".split()
+_OF_ITERABLES = ("dist", "fsum", "prod", "sumprod")
 _OF_SEQUENCES = "block choose column_stack concatenate dstack hstack multi_dot select stack vstack".split()
 _OTHER_OPERATORS = "eq ne lt le gt ge neg pos invert abs".split()
 
@@ -61,13 +63,13 @@ _OTHER_OPERATORS = "eq ne lt le gt ge neg pos invert abs".split()
 class Step(Record):
     """The `Interceptor`."""
 
-    resolving: Abstract | None = None
+    makes_buffer = False
 
     def call(
         self, ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
     ) -> Abstract | None:
-        if direct and ctx.b.location in self.buffers and function is not self.resolving and _is_numpys(function):
-            with overriding(self, resolving=function):
+        if direct and ctx.b.location in self.buffers and not self.makes_buffer and _is_numpys(function):
+            with overriding(self, makes_buffer=True):
                 since = next_serial()
                 return operations.as_buffer(ctx, calls.call(ctx, function, arguments, keywords, direct), since)
         if isinstance(function, Const):
@@ -101,17 +103,15 @@ class Step(Record):
 
     def finish(self, ctx: Context, body: Region) -> None:
         holders.refuse_new_attributes(ctx)
-        tensors.guard_distinct(ctx)
+        objects.guard_distinct(ctx)
         backpropagation.complete(ctx, body)
 
 
 def _is_numpys(function: Abstract) -> bool:
     """Or an operator, or a method of an array."""
-    return (
-        made_by(function, getattr)
-        or (isinstance(function, Const) and _for_kind(function.value) is not None)
-        or (isinstance(function, Const) and _CALLS.get(id(function.value)) is _operator)
-    )
+    if not isinstance(function, Const):
+        return made_by(function, getattr)
+    return _for_kind(function.value) is not None or _CALLS.get(id(function.value)) is _operator
 
 
 def _each_choice(handle: _Call) -> _Call:
@@ -152,9 +152,9 @@ def _dispatched(ctx: Context, target: Any, arguments: Sequence[Abstract], named:
 @_each_choice
 def _of_numbers(ctx: Context, target: Any, arguments: Sequence[Abstract], named: Registers, direct: bool) -> Abstract:
     """As `Tensor.__float__`, which allows it once the graph has been freed."""
-    is_harmless = target.__name__ in HARMLESS
+    record, is_harmless = tensors.record_of(ctx), target.__name__ in HARMLESS and any(map(is_tensor, arguments))
     is_plain = all(tensors.is_computed(x) or as_scalar(x) for x in arguments) and not named
-    if not (is_harmless and any(map(is_tensor, arguments))) and (tensors.record_of(ctx).in_jitted_call or not is_plain):
+    if not is_harmless and ((record.in_jitted_call and record.is_open) or not is_plain):
         return operations.converted(ctx, target, arguments, named, direct)
     for tensor in () if is_harmless or tensors.is_paused(ctx) else arguments:
         box(ctx, tensor)  # only so that `backpropagation` checks it
@@ -167,8 +167,9 @@ def _for_kind(target: Any) -> _Call | None:
         return _dispatched
     if isinstance(target, MethodDescriptorType):
         return _converted if target.__objclass__ is np.ndarray else None
-    module = getattr(target, "__module__", None)
-    return _of_numbers if module == "math" else _converted if module == "numpy" and target is not np.isscalar else None
+    if (module := getattr(target, "__module__", None)) == "math":
+        return None if target.__name__ in _OF_ITERABLES else _of_numbers
+    return _converted if module == "numpy" and target is not np.isscalar else None
 
 
 def _is_operand(value: Abstract) -> bool:
@@ -210,9 +211,8 @@ def _set_item(ctx: Context, target: Any, operands: Sequence[Abstract], _: Regist
         return operations.set_item(ctx, holder, key, value, direct)
     if made_by(holder, binding.namespace) and holders.is_there(ctx, "global", holder.items[0], key, value):
         return NONE
-    if class_of(holder) in (list, dict) and holders.is_there(
-        ctx, "index" if is_sequence(holder) else "item", holder, key, value
-    ):
+    kind: ops.ReadKind = "index" if class_of(holder) is list else "item"
+    if class_of(holder) in (list, dict) and holders.is_there(ctx, kind, holder, key, value):
         return NONE
     return _stored(ctx, target, operands, {}, direct)
 
@@ -242,12 +242,9 @@ def _set_attribute(
     if is_tensor(holder) and (done := methods.set_attribute(ctx, holder, _named(ctx, name), value)):
         return done
     if isinstance(holder, External) and isinstance(value, External) and is_data(name):
-        is_plain = not hasattr(guard_class(ctx, type(holder.example), concrete(name)), "fset")
-        if (
-            is_plain
-            and not special_method(ctx, holder, "__setattr__")
-            and holders.is_there(ctx, "attribute", *operands)
-        ):
+        is_property = hasattr(guard_class(ctx, type(holder.example), concrete(name)), "fset")
+        is_plain = not is_property and not special_method(ctx, holder, "__setattr__")
+        if is_plain and holders.is_there(ctx, "attribute", holder, name, value):
             return NONE
     return _stored(ctx, target, operands, {}, direct)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.autograd.compiled.steps import operations, tensors
+from jitfront.autograd.compiled.steps import histories, objects, operations, tensors
 from jitfront.autograd.compiled.steps.tensors import NO_HISTORY, Parts, is_tensor, record_of, refuse
 from jitfront.autograd.graph import VersionCounter
 from jitfront.autograd.tensor import DESCRIPTIONS, VIEWS, Tensor, dense_gradient
@@ -40,7 +40,7 @@ from jitfront.specialise.values import (
 
 def data_of(ctx: Context, tensor: Abstract) -> Abstract:
     """Its values, with no gradient."""
-    return tensors.parts_of(ctx, tensor, False).data
+    return histories.parts_of(ctx, tensor, False).data
 
 
 def _described(ctx: Context, tensor: Abstract) -> Abstract:
@@ -50,7 +50,7 @@ def _described(ctx: Context, tensor: Abstract) -> Abstract:
 
 def _history(ctx: Context, tensor: Abstract) -> Abstract:
     if isinstance(tensor, External):
-        return NO_HISTORY if (number := tensors.leaf_number(ctx, tensor)) is None else Const(1 << number)
+        return NO_HISTORY if (number := objects.leaf_number(ctx, tensor)) is None else Const(1 << number)
     assert isinstance(tensor, Virtual)
     return Parts(*tensor.items).history
 
@@ -66,7 +66,7 @@ def get_attribute(ctx: Context, tensor: Abstract, name: str) -> Abstract | None:
     if name == "data":
         return detach(ctx, tensor)
     if name == "grad":
-        return tensors.grad_of(ctx, tensor) if isinstance(tensor, External) else NONE
+        return objects.grad_of(ctx, tensor) if isinstance(tensor, External) else NONE
     if name in ("requires_grad", "is_leaf"):
         needs = ctx.call(Const(bool), _history(ctx, tensor))
         is_leaf = Const(True) if isinstance(tensor, External) else ctx.call(Const(operator.not_), needs)
@@ -96,39 +96,39 @@ def _is_own_data(ctx: Context, tensor: Abstract, value: Abstract) -> bool:
 
 def _require_like(ctx: Context, new: Array, tensor: External) -> None:
     """Python handles any other shape or dtype."""
-    old = tensors.array_of(ctx, tensor)
+    old = objects.array_of(ctx, tensor)
     if (new.element, new.rank) != (old.element, old.rank):
         refuse("an assignment that changes the dtype or the shape of a tensor")
     exit_unless(ctx, ctx.b.all(*map(ctx.b.equal, new.shape, old.shape)), Reason.CHANGED)
 
 
 def _set_grad(ctx: Context, tensor: External, value: Abstract) -> None:
-    if isinstance(value, External) and value == tensors.grad_of(ctx, tensor):  # as after `tensor.grad *= ...`
+    if isinstance(value, External) and value == objects.grad_of(ctx, tensor):  # as after `tensor.grad *= ...`
         return
     if value != NONE:
         value = value if is_tensor(value) else construct(ctx, value)
         if isinstance(value, Virtual) and _history(ctx, value) != NO_HISTORY:
             refuse("a gradient that has a history")
-        value = tensors.made(ctx, value) if isinstance(value, Virtual) else value
+        value = objects.made(ctx, value) if isinstance(value, Virtual) else value
         assert isinstance(value, External)
-        _require_like(ctx, tensors.array_of(ctx, value), tensor)
-    tensors.set_grad(ctx, tensor, value)
+        _require_like(ctx, objects.array_of(ctx, value), tensor)
+    objects.set_grad(ctx, tensor, value)
 
 
 def _set_data(ctx: Context, tensor: External, value: Abstract) -> None:
     data, _, counter = construct(ctx, value).items
-    _require_like(ctx, array := tensors.as_array(ctx, data), tensor)
+    _require_like(ctx, array := objects.as_array(ctx, data), tensor)
 
     def assign() -> None:
-        tensors.set_array(ctx, tensor, array)
-        tensors.store(
-            ctx, tensor, "_counter", tensors.new_instance(ctx, VersionCounter) if counter == NONE else counter
+        objects.set_array(ctx, tensor, array)
+        objects.store(
+            ctx, tensor, "_counter", objects.new_instance(ctx, VersionCounter) if counter == NONE else counter
         )
-        tensors.store(ctx, tensor, "_base", NONE)
+        objects.store(ctx, tensor, "_base", NONE)
 
     if isinstance(underlying(array.value).op, ops.NewArray):
         return assign()
-    only_if(ctx, ctx.b.invert(ctx.b.identical(box(ctx, array), tensors.read(ctx.b, tensor, "_array"))), assign)
+    only_if(ctx, ctx.b.invert(ctx.b.identical(box(ctx, array), objects.read(ctx.b, tensor, "_array"))), assign)
 
 
 def construct(ctx: Context, data: Abstract, requires_grad: Abstract = Const(False)) -> Virtual:
@@ -136,15 +136,15 @@ def construct(ctx: Context, data: Abstract, requires_grad: Abstract = Const(Fals
         refuse("a new leaf, or a tensor of tensors")
     if is_tensor(data):
         return detach(ctx, data)
-    if (array := tensors.as_array(ctx, data)).element.kind not in "biufc":
+    if (array := objects.as_array(ctx, data)).element.kind not in "biufc":
         refuse("a tensor of this dtype, or of several")
     return Parts(array).tensor()
 
 
 def detach(ctx: Context, tensor: Abstract) -> Virtual:
     if ctx.policy.standalone and tensors.is_computed(tensor):  # it has no history, but may get a derivative
-        return Parts(tensors.stopped_data(ctx, tensor.items[0])).tensor()
-    return tensors.parts_of(ctx, tensor, False).tensor()
+        return Parts(histories.stopped_data(ctx, tensor.items[0])).tensor()
+    return histories.parts_of(ctx, tensor, False).tensor()
 
 
 def _numpy(ctx: Context, tensor: Abstract) -> Abstract:
@@ -152,7 +152,7 @@ def _numpy(ctx: Context, tensor: Abstract) -> Abstract:
     data = operands.opened(tensor)
     if operands.history != NO_HISTORY:
         refuse("a tensor that requires grad as an array or a number")
-    return tensors.as_array(ctx, data)
+    return objects.as_array(ctx, data)
 
 
 def _of_values(name: str, ctx: Context, tensor: Abstract, *arguments: Abstract) -> Abstract:
@@ -167,7 +167,7 @@ def _zero(ctx: Context, tensor: Abstract) -> Abstract:
 def _backward(ctx: Context, tensor: Abstract, gradient: Abstract = NONE, retain_graph: Abstract = NONE) -> Abstract:
     if ctx.policy.standalone:
         refuse("backward()")
-    b, record, (data, history, _) = ctx.b, record_of(ctx), tensors.parts_of(ctx, tensor, True)
+    b, record, (data, history, _) = ctx.b, record_of(ctx), histories.parts_of(ctx, tensor, True)
     message = "cannot run backward from a tensor that does not require grad"
     check(ctx, truth_of(ctx, history), RuntimeError, message)
     if gradient == NONE:
@@ -179,17 +179,17 @@ def _backward(ctx: Context, tensor: Abstract, gradient: Abstract = NONE, retain_
             refuse("backward() of anything but a scalar")
         seed: Value = constant(1, loss.scalar_type)
     else:
-        given = tensors.as_array(ctx, data_of(ctx, gradient) if is_tensor(gradient) else gradient)
+        given = objects.as_array(ctx, data_of(ctx, gradient) if is_tensor(gradient) else gradient)
         if not isinstance(data, Array) or not data.rank or given.rank != data.rank or given.element.kind == "c":
             refuse("backward() with this gradient")
         message = "the gradient must be real and of the tensor's shape"
         check(ctx, b.all(*map(b.equal, given.shape, data.shape)), RuntimeError, message)
         loss, seed = data.value, b.map(data.shape, lambda at: b.cast(b.load(given.value, at), data.element))
-    possible, certain = tensors.possible_bits(ctx, history), tensors.certain_bits(ctx, history)
+    possible, certain = histories.possible_bits(ctx, history), histories.certain_bits(ctx, history)
     certain |= 0 if isinstance(history, Const) else record.spilled
-    leaves = {k: leaf for k, leaf in enumerate(tensors.listed(ctx, "leaf")) if possible >> k & 1}
-    arrays = {k: tensors.array_of(ctx, leaf) for k, leaf in leaves.items()}
-    gradients = {k: b.alloc(tensors.gradient_type(array), array.shape) for k, array in arrays.items()}
+    leaves = {k: leaf for k, leaf in enumerate(objects.listed(ctx, "leaf")) if possible >> k & 1}
+    arrays = {k: objects.array_of(ctx, leaf) for k, leaf in leaves.items()}
+    gradients = {k: b.alloc(objects.gradient_type(array), array.shape) for k, array in arrays.items()}
     record.backwards.append(tensors.Backward(loss, seed, gradients, bool(ctx.constant(retain_graph, "retain_graph"))))
     record.is_open = False
     for k, leaf in leaves.items():
@@ -203,20 +203,20 @@ def _backward(ctx: Context, tensor: Abstract, gradient: Abstract = NONE, retain_
 
 def _accumulate(ctx: Context, leaf: External, gradient: Array) -> None:
     """It has no side exit, as Python could not finish a backward pass. NumPy's loop adds whatever is there already."""
-    if tensors.recalled(ctx, leaf, "_grad") != NONE:
-        earlier = External(tensors.read(ctx.b, leaf, "_grad"), leaf.example, None)
+    if objects.recalled(ctx, leaf, "_grad") != NONE:
+        earlier = External(objects.read(ctx.b, leaf, "_grad"), leaf.example, None)
 
         def add() -> None:
             array = either(
                 ctx,
                 ctx.b.has_type(earlier.value, Tensor),
-                lambda: Object(tensors.read(ctx.b, earlier, "_array")),
+                lambda: Object(objects.read(ctx.b, earlier, "_array")),
                 lambda: Object(box(ctx, Virtual(dense_gradient, (earlier,)))),
             )
             pycall(ctx, Virtual(np.add, (array, gradient, gradient)))
 
         only_if(ctx, ctx.b.invert(ctx.b.is_same(earlier.value, None)), add)
-    tensors.set_grad(ctx, leaf, tensors.made(ctx, Parts(gradient).tensor()))
+    objects.set_grad(ctx, leaf, objects.made(ctx, Parts(gradient).tensor()))
 
 
 _METHODS: dict[str, Callable[..., Abstract]] = {

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.autograd.compiled.steps import tensors
+from jitfront.autograd.compiled.steps import histories, objects, tensors
 from jitfront.autograd.compiled.steps.tensors import NO_HISTORY, Parts, is_tensor, may_be_tensor, record_of, refuse
 from jitfront.autograd.operations import CONSTANT
 from jitfront.diagnostics.reasons import Reason
@@ -80,8 +80,8 @@ class Operands:
             refuse("a list whose items are tensors on some paths only")
         if is_tensor(value):
             if isinstance(value, External):
-                tensors.guard_mode(ctx, value)
-            self.found.append((value, own := tensors.parts_of(ctx, value, self.recording)))
+                objects.guard_mode(ctx, value)
+            self.found.append((value, own := histories.parts_of(ctx, value, self.recording)))
             if ctx.transforms and own.history != NO_HISTORY:
                 refuse("a tensor that requires grad inside grad, vmap or the like")
             self._add(own.history)
@@ -141,12 +141,12 @@ def _open(ctx: Context, item: Abstract, recording: Const) -> Abstract:
 
 
 def _open_each(items: Any, recording: bool) -> Any:
-    arrays, histories = [], 0
+    arrays, joined = [], 0
     for item in items:
         array, history = _open(item, recording)
         arrays.append(array)
-        histories |= history
-    return arrays, histories
+        joined |= history
+    return arrays, joined
 
 
 overload(_open_each)(_open_each)
@@ -189,7 +189,7 @@ def apply(
     result = operands.wrapped(operands.call(callee, plain, named, direct))
     written = parts(make_tuple(targets)) if isinstance(function, np.ufunc) else []
     for counter in dict.fromkeys(own.counter for tensor, own in operands.found if tensor in written):
-        tensors.count_write(ctx, counter)
+        objects.count_write(ctx, counter)
     return result
 
 
@@ -209,7 +209,7 @@ def converted(
 def leaving_jitted_call(ctx: Context, result: Abstract) -> Abstract:
     """A Python number loses its history here."""
     if tensors.is_computed(result) and class_of(result.items[0]) in (float, complex):
-        return tensors.stopped_data(ctx, result.items[0])
+        return histories.stopped_data(ctx, result.items[0])
     if isinstance(result, Virtual) and tuple_items(result) is not None:
         return result.with_items(leaving_jitted_call(ctx, item) for item in result.items)
     return result
@@ -229,10 +229,10 @@ def update(ctx: Context, function: Callable[..., Any], target: Abstract, operand
         if is_tensor(target):
             result = operands.call(ctx.call(Const(getattr), result, Const("astype")), [_dtype(ctx, data)], {}, False)
         return operands.wrapped(result)
-    tensors.count_write(ctx, own.counter)
+    objects.count_write(ctx, own.counter)
     if is_tensor(target) and operands.history == own.history:
         return target
-    record_of(ctx).spilled |= tensors.possible_bits(ctx, operands.history)
+    record_of(ctx).spilled |= histories.possible_bits(ctx, operands.history)
     return Parts(data, operands.history).tensor()
 
 
@@ -248,9 +248,9 @@ def set_item(ctx: Context, target: Abstract, index: Abstract, item: Abstract, di
     if not isinstance(data, Array):
         refuse("a write to a tensor with no axes")
     if operands.history != own.history:
-        _require_history(ctx, own, tensors.possible_bits(ctx, operands.history))
+        _require_history(ctx, own, histories.possible_bits(ctx, operands.history))
     operands.call(Const(operator.setitem), [data, opened_index(ctx, index), value], {}, direct)
-    tensors.count_write(ctx, own.counter)
+    objects.count_write(ctx, own.counter)
     return NONE
 
 
@@ -271,7 +271,7 @@ def _check_writeable(ctx: Context, target: Abstract, own: Parts, operands: Opera
 
 def _require_history(ctx: Context, target: Parts, bits: int) -> None:
     """Not all aliases of an array can be told of a new history, so it has to have that from where it is made."""
-    if not bits & ~tensors.certain_bits(ctx, target.history):
+    if not bits & ~histories.certain_bits(ctx, target.history):
         return
     maker = _root(target.data.value).op if isinstance(target.data, Array) else None
     buffers = record_of(ctx).buffers
