@@ -8,6 +8,7 @@ from typing import Literal
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.graph import Effect, Graph, Op, Region, Value
+from jitfront.ir.transforms.copying import Copier
 from jitfront.ir.types import ArrayType
 from jitfront.records import NamedTuple
 
@@ -40,6 +41,10 @@ class Custom(Op, effect=Effect.READS):
     rule: Rule
 
     @property
+    def computed(self) -> Sequence[Value]:
+        return self.values[: len(self.results)]
+
+    @property
     def inputs(self) -> Sequence[Value]:
         return self.values[len(self.results) :][: self.rule.inputs]
 
@@ -70,31 +75,16 @@ def erase_rules(region: Region) -> None:
             region.ops.append(op)
             continue
         b = ArrayBuilder(region, op.location)
-        for result, x in zip(op.results, op.values):
+        for result, x in zip(op.results, op.computed):
             result.op = b.emit(ops.Sized(x, b.shape(x)) if isinstance(x.type, ArrayType) else ops.Cast(x))
             result.op.results = [result]
 
 
 def inline(b: ArrayBuilder, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
-    """Copy a graph that ends in `give`. Unlike a pass this simplifies nothing, so surrogates stay."""
-    new, targets = {}, dict[Region, Region]()
+    """Copy a graph that ends in `give`, with its surrogates."""
+    copier, (*body, end), location = Copier(b), graph.body.ops, b.location
     for old, given in zip(graph.body.arguments, arguments, strict=True):
-        fits = given.type == old.type and not isinstance(given.op, ops.View)  # a load may not name a view
-        new[old] = given if fits else b.emit(ops.Sized(given, b.shape(given)), old.type).result
-    *body, end = graph.body.ops
-    for op in body:
-        b.region.ops.append(_clone(op, new, targets))
-    return [new.get(x, x) for x in end.operands]
-
-
-def _clone(op: Op, new: dict[Value, Value], targets: dict[Region, Region]) -> Op:
-    def fresh(olds: Sequence[Value], maker: Op | None) -> list[Value]:
-        return [new.setdefault(x, Value(x.type, maker).within(x.low, x.high)) for x in olds]
-
-    copy = op.copy([new.get(x, x) for x in op.operands])
-    if op.region is not None:
-        copy.region = targets[op.region] = Region(fresh(op.region.arguments, None))
-        copy.region.ops = [_clone(inner, new, targets) for inner in op.region.ops]
-    copy.target, copy.location = op.target and targets[op.target], op.location
-    copy.results = fresh(op.results, copy)
-    return copy
+        copier.new[old] = given if given.type == old.type else b.sized(given, b.shape(given), old.array_type)
+    copier.copy(body)
+    b.location = location
+    return copier.values(end.operands)

@@ -24,6 +24,7 @@ from jitfront.ir import ops
 from jitfront.ir.analysis.alias import EXTERNAL
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative, can_vary
+from jitfront.ir.autodiff.custom import Custom
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.builder import known, reference
 from jitfront.ir.graph import Constant, Op, Region, Value
@@ -178,6 +179,10 @@ class _Leaks:
         for value, op in self._tainted.items():
             if can_vary(value.type) and useful(value):
                 raise NoDerivative(Reason.GRADIENT_RETURNS(), op)
+        is_derived = self.activity.following(self._tainted)
+        for op in self.primal.statements:
+            if isinstance(op, Custom) and any(map(useful, op.outputs)) and any(map(is_derived, op.computed)):
+                raise NoDerivative(Reason.RULE_INPUT(op.rule.name), op)
         for op in self._readers:
             for leak in self._earlier(op) if any(map(useful, op.results)) else ():
                 for other in filter(_is_object, _given(op)):

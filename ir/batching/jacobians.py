@@ -16,12 +16,12 @@ from jitfront.ir.autodiff.forward import Linearisation
 from jitfront.ir.autodiff.linear import ONE, ZERO
 from jitfront.ir.autodiff.primal import Primal, free_values
 from jitfront.ir.autodiff.reverse import Reversal
-from jitfront.ir.batching.copying import Copier, copied
 from jitfront.ir.batching.divergence import aliases_in, has_effects
 from jitfront.ir.batching.stacks import Raising, Stacks
 from jitfront.ir.batching.strips import can_run_at_once, size_estimate, stack_in_one_strip, stack_iterations
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Op, Region, Value
+from jitfront.ir.transforms.copying import Copier, copied
 from jitfront.ir.types import I64, MAX_SIZE, ArrayType, ScalarType
 from jitfront.records import NamedTuple
 

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, Body
-from jitfront.ir.batching.copying import Copier
 from jitfront.ir.batching.divergence import WITH_ROW, Divergence
 from jitfront.ir.builder import as_value, known, placeholder
 from jitfront.ir.graph import Constant, Op, Region, Value
+from jitfront.ir.transforms.copying import Copier
 from jitfront.ir.types import ArrayType, ListType, ScalarType, Type
 from jitfront.records import NamedTuple
 

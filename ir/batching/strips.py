@@ -9,7 +9,6 @@ from functools import partial
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import CostModel
 from jitfront.ir.arrays import ArrayBuilder
-from jitfront.ir.batching.copying import Copier
 from jitfront.ir.batching.divergence import Divergence, aliases_in, has_effects
 from jitfront.ir.batching.factoring import factor
 from jitfront.ir.batching.lanes import Strip
@@ -21,6 +20,7 @@ from jitfront.ir.batching.widening import Widener
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Effect, Graph, Op, Region, Value, walk
 from jitfront.ir.structure import inputs_of, statements
+from jitfront.ir.transforms.copying import Copier
 from jitfront.ir.transforms.dead_code import remove_dead_code
 
 

@@ -9,12 +9,12 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, Body, Link, ViewLayout
 from jitfront.ir.autodiff.linear import ONE, ZERO
 from jitfront.ir.autodiff.primal import free_values
-from jitfront.ir.batching.copying import Copier
 from jitfront.ir.batching.divergence import Divergence
 from jitfront.ir.batching.lanes import Lanes, Strip
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.packing import LINALG
 from jitfront.ir.ranges import affine
+from jitfront.ir.transforms.copying import Copier
 from jitfront.ir.types import BOOL, ArrayType, ScalarType, c_order
 
 PRODUCT, _SOLVE = "numpy:matmul", f"{LINALG}solve"

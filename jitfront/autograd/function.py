@@ -100,6 +100,31 @@ class FunctionCtx(Node):
         return results
 
 
+def apply(cls: type[Function], *inputs: Any) -> Any:
+    if has_old_style(cls):
+        raise RuntimeError(_NEW_STYLE.format(cls.__name__))
+    if not any(isinstance(x, Tensor) for x in inputs):
+        return apply_to_arrays(cls, inputs)
+    ctx = cls._context(inputs)
+    with no_grad():
+        returned = cls.forward(ctx, *inputs)
+    outputs = returned if isinstance(returned, tuple) else (returned,)
+    if not all(isinstance(x, Tensor) and is_among(x, inputs) and is_among(x, outputs) for x in ctx._dirty):
+        raise dirty_error(cls)
+    results = tuple(
+        Tensor(x) if isinstance(x, Tensor | np.ndarray | np.generic) and not is_among(x, ctx._dirty) else x
+        for x in outputs
+    )
+    records = any(ctx.needs_input_grad) and not state.pauses
+    for tensor in ctx._dirty:
+        tensor._counter.note_write()
+        if records:
+            operations.check_overwritable(tensor)
+    if records:
+        ctx._record(outputs, results)
+    return results if isinstance(returned, tuple) else results[0]
+
+
 class Function:
     """Subclass it with the static methods `forward(ctx, *inputs)` and `backward(ctx, *gradients)`, and call `apply`.
 
@@ -127,30 +152,7 @@ class Function:
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
         raise RuntimeError(_NEW_STYLE.format(type(self).__name__))
 
-    @classmethod
-    def apply(cls, *inputs: Any) -> Any:
-        if has_old_style(cls):
-            raise RuntimeError(_NEW_STYLE.format(cls.__name__))
-        if not any(isinstance(x, Tensor) for x in inputs):
-            return apply_to_arrays(cls, inputs)
-        ctx = cls._context(inputs)
-        with no_grad():
-            returned = cls.forward(ctx, *inputs)
-        outputs = returned if isinstance(returned, tuple) else (returned,)
-        if not all(isinstance(x, Tensor) and is_among(x, inputs) and is_among(x, outputs) for x in ctx._dirty):
-            raise dirty_error(cls)
-        results = tuple(
-            Tensor(x) if isinstance(x, Tensor | np.ndarray | np.generic) and not is_among(x, ctx._dirty) else x
-            for x in outputs
-        )
-        records = any(ctx.needs_input_grad) and not state.pauses
-        for tensor in ctx._dirty:
-            tensor._counter.note_write()
-            if records:
-                operations.check_overwritable(tensor)
-        if records:
-            ctx._record(outputs, results)
-        return results if isinstance(returned, tuple) else results[0]
+    apply = classmethod(apply)
 
 
 def has_old_style(cls: type[Function]) -> bool:

@@ -500,6 +500,11 @@ def has_python(ctx: Context) -> bool:
     return not ctx.policy.standalone and not ctx.transforms
 
 
+def never_resumes(ctx: Context) -> bool:
+    """Inside a derivative a side exit raises, or starts the call again. An interceptor's exits are real."""
+    return not ctx.interceptor and any(transform is not BATCH for transform in ctx.transforms)
+
+
 def is_final(ctx: Context) -> bool:
     """Whether no derivative will be taken of the code that is being built. Of a saved graph one may be."""
     return not ctx.policy.standalone and all(transform is BATCH for transform in ctx.transforms)

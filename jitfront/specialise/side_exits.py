@@ -21,7 +21,7 @@ from jitfront.ir.types import ListType
 from jitfront.records import dataclass
 from jitfront.specialise import deoptimisation
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.context import Context, has_python
+from jitfront.specialise.context import Context, has_python, never_resumes
 from jitfront.specialise.control import unless
 from jitfront.specialise.handlers import PARKED, unparked
 from jitfront.specialise.keep_alive import still_needed
@@ -43,7 +43,9 @@ def take_snapshot(ctx: Context) -> None:
 def side_exit(ctx: Context, reason: Reason, *feedback: Abstract) -> NoReturn:
     """Resume in Python from the snapshot. Materialising the `feedback` records it for the next compilation."""
     if (snapshot := ctx.state.snapshot) is None:
-        raise Unsupported(Reason.NO_SIDE_EXIT(reason.message))
+        if not never_resumes(ctx):
+            raise Unsupported(Reason.NO_SIDE_EXIT(reason.message))
+        snapshot = Snapshot(ctx.position, {}, next_serial(), is_callers=True)  # which has no frames
     if snapshot.is_callers:
         exit = _emit_exit(ctx, reason, Virtual(deoptimisation.give_up, ()), snapshot.heap)
     elif snapshot.exit:

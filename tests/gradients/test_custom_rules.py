@@ -230,7 +230,19 @@ def test_a_wrong_gradient_names_its_line(backward, message, python):
 def test_what_a_rule_does_not_cover_is_refused():
     with pytest.raises(CompileError, match="Root has no jvp"):
         jvp(Root.apply, (X,), (V,))
-    hiding = rule(lambda ctx, x, others: x * others[0], lambda ctx, g: (g, None))
-    assert grad(lambda x: hiding(x, [2.0]))(1.0) == 1
+
+
+@pytest.mark.parametrize("python", [False, True])
+def test_a_derivative_that_bypasses_the_inputs_is_refused(python):
+    def forward(ctx, x, others):
+        return (python and print(end="")) or x * others[0]()
+
+    hiding = rule(forward, lambda ctx, g: (g, None))
+    assert grad(lambda x: hiding(x, [lambda: 2.0]))(1.0) == 1
     with pytest.raises(CompileError, match="input of its own"):
-        grad(lambda x: hiding(x, [x]))(1.0)
+        grad(lambda x: hiding(x, [lambda y=x * 2: y]))(1.0)
+
+
+def test_a_sum_from_zero_waits_for_the_type_of_a_result():
+    twice = rule(lambda ctx, x: print(end="") or x, lambda ctx, g: 2 * g)
+    assert grad(lambda x: sum(twice(item) for item in x))(sample(50)).tolist() == [2] * 50

@@ -7,12 +7,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from jitfront.autograd import array_methods
+from jitfront.autograd import array_methods, function
 from jitfront.autograd.array_context import ArrayCtx
 from jitfront.autograd.array_methods import Mark, dirty_mark
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled.methods import Derivative, Leaf, are_tensors, attempt, call_natively, each_of
-from jitfront.autograd.function import Function, has_old_style
+from jitfront.autograd.function import has_old_style
 from jitfront.autograd.tensor import Tensor
 from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.errors import CompileError
@@ -23,7 +23,7 @@ from jitfront.ir.autodiff.custom import Custom, Method, MethodName, Rule, erase_
 from jitfront.ir.autodiff.primal import free_values
 from jitfront.ir.autodiff.stops import stopped
 from jitfront.ir.autodiff.surrogates import with_surrogate
-from jitfront.ir.builder import TRUE, Builder, as_value
+from jitfront.ir.builder import TRUE, Builder, as_value, constant
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial, walk
 from jitfront.ir.types import F64, ArrayType, ScalarType
 from jitfront.library.arrays.elementwise import GRADIENT
@@ -34,7 +34,7 @@ from jitfront.specialise.control import split
 from jitfront.specialise.fallback import call_python, revalidate
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import rule
-from jitfront.specialise.state import Snapshot, overriding
+from jitfront.specialise.state import overriding
 from jitfront.specialise.type_feedback import expect
 from jitfront.specialise.values import (
     Abstract,
@@ -43,6 +43,7 @@ from jitfront.specialise.values import (
     NativeList,
     Object,
     Scalar,
+    Virtual,
     as_scalar,
     class_of,
     lift,
@@ -51,7 +52,7 @@ from jitfront.specialise.values import (
 )
 
 
-@rule(vars(Function)["apply"].__func__)
+@rule(function.apply)
 def apply(ctx: Context, cls: Const, /, *inputs: Abstract) -> Abstract:
     if has_old_style(cls.value):
         raise Unsupported(Reason.CONSTRUCT("a Function in the old instance style"))
@@ -126,28 +127,26 @@ class Application:
         return context, returned, lift(tuple(marks))
 
     def _forward_in_python(self, why: Diagnostic) -> tuple[Abstract, Abstract, Abstract]:
+        """It gets its inputs without their derivatives, so that `leaks.py` finds any others that it is shown."""
         ctx, site = self.ctx, self.ctx.site
+        leaves = [_leaf(x) if needed else None for x, needed in zip(self.before, self.needs)]
+        inputs = [_like(leaf, stopped(ctx.b, leaf.value)) if leaf else x for leaf, x in zip(leaves, self.before)]
         known = Const(array_methods.run_forward), Const(self.cls), lift(tuple(ctx.location())), lift(self.needs)
         with overriding(ctx, position=ctx.user_positions()[0]):
-            pair = call_python(ctx, Reason.INSIDE(why, f"{self.cls.__name__}.forward()"), [*known, *self.before])
+            pair = call_python(ctx, Reason.INSIDE(why, f"{self.cls.__name__}.forward()"), [*known, *inputs])
         tracing.only_reads(pair)
         context, outcome = (ctx.b.fetch("index", pair, as_value(place)) for place in range(2))
-        self._allow_exits()
         revalidate(ctx)
         found = expect(ctx, site, outcome, ())
         if (parts := tuple_items(found)) is None:
             raise Unsupported(Reason.VARYING_TYPE(f"a result of {self.cls.__name__}.forward()"))
-        return Object(context), *parts  # type: ignore[return-value]
-
-    def _allow_exits(self) -> None:
-        """Under a transform an exit raises, or starts the call again. So it needs no frames."""
-        if (ctx := self.ctx).state.snapshot is None:
-            ctx.state = ctx.state._replace(snapshot=Snapshot(ctx.position, {}, next_serial(), is_callers=True))
+        # `ctx` depends on the inputs, and a second derivative must see that.
+        dependence = Scalar(with_surrogate(ctx.b, constant(0, F64), self._sum_of_inputs()), True)
+        return Virtual(operator.getitem, (make_tuple([Object(context), dependence]), Const(0))), parts[0], parts[1]
 
     def _finish(self, context: Abstract, returned: Abstract, marked: Abstract) -> Abstract:
         ctx, outputs, marks = self.ctx, each_of(returned), self.ctx.constant(marked, "the marks on the outputs")
         if self.is_differentiated:
-            self._allow_exits()
             results = self._with_rule(context, outputs, marks)
         else:
             results = [x if mark and not ctx.policy.standalone else self._apart(x) for x, mark in zip(outputs, marks)]
@@ -177,7 +176,8 @@ class Application:
         def final(x: Value) -> Value:
             if inputs is None or x.scalar_type.kind not in "fc":
                 return x
-            return with_surrogate(b, x, b.cast(b.apply("nextafter", _real(b, x), inputs), x.scalar_type))
+            both = b.add(_real(b, x), inputs)
+            return with_surrogate(b, x, b.cast(b.apply("nextafter", both, both), x.scalar_type))
 
         if isinstance(value.type, ArrayType):
             return b.map(b.shape(value), lambda at: final(b.load(value, at)), value.type.order)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -24,7 +25,7 @@ from jitfront.library.arrays.elementwise import GRADIENT
 from jitfront.library.arrays.operands import shape_tuple, type_of
 from jitfront.specialise import externals
 from jitfront.specialise.aborts import Diverged, GiveUp, Unsupported
-from jitfront.specialise.context import Context, Fallback
+from jitfront.specialise.context import Context, Fallback, never_resumes
 from jitfront.specialise.control import each_option, unless
 from jitfront.specialise.materialise import emit_materialised, pycall
 from jitfront.specialise.naming import noun
@@ -80,7 +81,7 @@ def attempt(ctx: Context, build: Callable[[], T]) -> T | Unsupported | GiveUp | 
 def call_natively(ctx: Context, method: Abstract, arguments: Sequence[Abstract]) -> Abstract:
     """Under a dialect nothing falls back, so this raises `Unsupported` if any of the method needs Python."""
     with overriding(ctx, dialect=_as_on_tensors):
-        if ctx.transforms:
+        if never_resumes(ctx):
             return tracing.call_as_written(ctx, method, arguments, {})
         return ctx.call(method, *arguments)
 
@@ -136,7 +137,7 @@ class Derivative:
             return GradientError(Reason.NO_METHOD(self.cls.__name__, name), *self.place)
         build = partial(self._region, sources, given, targets)
         found: Region | Exception = Unsupported(Reason.CONSTRUCT("a rule whose forward needs Python"))
-        if not isinstance(self.context, Object):
+        if not made_by(self.context, operator.getitem):  # which takes it from Python
             found = attempt(ctx, partial(build, lambda x: call_natively(ctx, method, [self.context, *x]), True))
         if not isinstance(found, Unsupported | GiveUp):
             return found

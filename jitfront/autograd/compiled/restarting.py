@@ -232,7 +232,7 @@ def _with_fields_moved(part: Any, operands: int, added: int) -> Any:
 def _start_again(region: Region, op: ops.Exit, journal: Value, inputs: Sequence[Value], error: GradientError) -> None:
     """Have the side exit record its type feedback, and then call the function anew on its `inputs`."""
     holder = next(x for x in (region, *(x.region for x in statements(region))) if x and x.ops[-1:] == [op])
-    again = _Again(feedback := feedback_of(op), sum(len(x.seen) for x in feedback), error)
+    again = _Again(feedback := tuple(feedback_of(op)), sum(len(x.seen) for x in feedback), error)
     _, _resume, *arguments = op.materialisation  # building the arguments is what records the feedback
     recorded = ops.Box(op.values, ("tuple", *arguments)).giving(OBJECT)
     recorded.location = op.location
