@@ -7,6 +7,7 @@ import ctypes
 import functools
 import os
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -36,6 +37,8 @@ class Sampler(Generic[Place]):
         self._counters = np.zeros(at.TOTALS + at.MOST_SITES, np.int64)
         self._in_python: Counter[Place] = Counter()
         self._resume, self._pause = _routine(sampling.resume), _routine(sampling.pause)
+        self._wait = _routine(sampling.wait_for_python, ctypes.CFUNCTYPE)  # the only one that releases the GIL
+        self._is_in_python = _routine(sampling.is_in_python)
         self.paused_seconds = 0.0
 
     @property
@@ -44,25 +47,21 @@ class Sampler(Generic[Place]):
         return self._owner == (os.getpid(), _thread.get_ident())
 
     def run(self, call: Callable[[], Any]) -> Any:
-        interval, close, ended = sys.getswitchinterval(), _routine(sampling.close), _thread.allocate_lock()
+        interval, close, has_ended = sys.getswitchinterval(), _routine(sampling.close), threading.Event()
         try:
             _routine(sampling.watch)(self._counters.ctypes.data)
-            ended.acquire()
             # It is not of `threading`, so a program that joins all its threads does not wait for it.
-            _thread.start_new_thread(self._sample_python, (ended,))
+            _thread.start_new_thread(self._sample_python, (is_ready := threading.Event(), has_ended))
+            is_ready.wait()  # or else it would take the GIL from the call
             sys.setswitchinterval(_SWITCH_INTERVAL)
             if not self._resume(0):
                 raise RuntimeError("profile cannot start the thread that takes samples")
-            try:
-                return call()
-            finally:
-                if os.getpid() == self._owner[0]:
-                    self._pause(0)
+            return call()
         finally:
-            sys.setswitchinterval(interval)
-            if self.is_owner:
+            if os.getpid() == self._owner[0]:  # a child has neither thread
                 close(0)
-                ended.acquire(timeout=1)
+                has_ended.wait(1)
+            sys.setswitchinterval(interval)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -75,16 +74,16 @@ class Sampler(Generic[Place]):
                 self.paused_seconds += time.perf_counter() - start
                 self._resume(0)
 
-    def _sample_python(self, ended: _thread.LockType) -> None:
+    def _sample_python(self, is_ready: threading.Event, has_ended: threading.Event) -> None:
         """Frames can only be read with the GIL. So this shares out the time that the native thread finds in Python."""
-        wait, is_in_python = _routine(sampling.wait_for_python, ctypes.CFUNCTYPE), _routine(sampling.is_in_python)
         shared = 0
-        while wait(0):
-            if is_in_python(0):
+        is_ready.set()
+        while self._wait(0):
+            if self._is_in_python(0):
                 total = int(self._counters[at.TOTALS + at.IN_PYTHON])
                 self._in_python[self._locate(sys._current_frames()[self._owner[1]])] += total - shared
                 shared = total
-        ended.release()
+        has_ended.set()
 
     # Results
 

@@ -10,7 +10,8 @@ from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.machine import atomic_load, atomic_swap, static, word
 from jitfront.codegen.system import routines as system
 
-EAGER_TIME = 300_000  # ns at the start in which the thread stays awake, since a sleep would miss a short call
+EAGER_TIME = 200_000  # ns at the start in which the thread stays awake, since a sleep would miss a short call
+ANSWER_TIME = 30_000  # ns in which a thread that is running on another core has surely answered
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 1000, 1_000_000  # ns
 INTERVAL_SHARE = 256  # between those, the interval is this part of the time so far
 
@@ -95,17 +96,22 @@ def is_in_python() -> int:
 
 
 def _sample(_unused: int) -> None:
+    """It never yields, which on a busy core would cost it milliseconds. A sleeper gets its turn much sooner."""
+    ready_at = system.clock()
     atomic_swap(state, READY)
+    eager_time = EAGER_TIME
     while atomic_load(state) == READY:
-        system.yield_cpu()
+        if system.clock() - ready_at > ANSWER_TIME:
+            eager_time = -1  # it would keep the watched thread from this core
+            system.sleep(SHORTEST_INTERVAL)
     counts = word[counters]
     last = word[began]
     while atomic_load(state) == RUNNING:
         so_far = word[counts, at.ELAPSED] + last - word[began]
-        if so_far > EAGER_TIME:
-            system.sleep(min(so_far // INTERVAL_SHARE, LONGEST_INTERVAL))
-        while system.clock() - last < SHORTEST_INTERVAL:
-            system.yield_cpu()
+        if so_far > eager_time:
+            system.sleep(min(SHORTEST_INTERVAL + so_far // INTERVAL_SHARE, LONGEST_INTERVAL))
+        while system.clock() - last < SHORTEST_INTERVAL:  # each look takes the word out of the other core's cache
+            pass
         site, now = current_site(), system.clock()
         if atomic_load(state) == RUNNING:
             word[counts, at.TOTALS + site] += now - last

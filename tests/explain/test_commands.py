@@ -139,3 +139,27 @@ def test_as_a_process_on_a_terminal_that_only_has_ascii(run):
 
     assert re.fullmatch(r"jitfront \d+\.\d+\.\d+\n", output("--version"))
     assert r"# \u03c0" in output("explain", "script.py")
+
+
+PROFILED = """
+import time
+@jit
+def waits(a):
+    time.sleep(0.3)
+    return a + 1
+waits(np.ones(5))
+time.sleep(0.1)
+raise KeyError(1)
+"""
+
+
+def test_profile_shows_the_script_and_then_each_function_hottest_first(run):
+    Path("script.py").write_text(SCRIPT + PROFILED)
+    status, out, err = run("profile", "script.py", "7", "--", "--html")
+    assert status == 1 and "script.py, line 24, raised KeyError: 1" in err and out.startswith("['7', '--html'] 3.0")
+    whole, _, functions = out.partition("waits (PSJit)")
+    assert re.search(r"%  script.py:20  time.sleep\(0.3\)\s+waits: fallback for time.sleep", whole)
+    assert re.search(r"%  script.py:23  time.sleep\(0.1\)\s+in Python", whole) and "of compiling" in whole
+    assert "scaled (PSJit)" in functions and "time.sleep(0.1)" not in functions and "unused" not in out
+    assert run("profile", "--html", "out.html", "script.py")[1].endswith("out.html\n")
+    assert "script.py:23" in Path("out.html").read_text(encoding="utf-8")

@@ -12,7 +12,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from jitfront import explain
+from jitfront import explain, profile
+from jitfront.diagnostics.report.timings import duration
 
 TEXT = """</script></style></svg><img src=x onerror="document.title='run'"> &amp; <b>'"""
 SOURCE = f"""import numpy as np
@@ -39,9 +40,14 @@ onload = () => out.textContent = JSON.stringify([...document.querySelectorAll("i
     kernels: all("svg .kernel rect").filter(x => box(x).width > 100).length,
     rails: all(".rail").filter(x => x.getTotalLength() > 10).length,
     spilt: all("svg text").filter(x => box(x).right > box(shape(x)).right).map(x => x.textContent),
+    times: all(".line .time").map(x => x.textContent).filter(x => x),
+    kernel_times: all(".kernels .time").length,
+    clipped: all(".time").filter(x => x.scrollWidth > x.clientWidth).length,
     paper: behind(page.querySelector("h1")),
     colours: [
       ...all("h1, small, li, .code, .status, .tag, .reason, .quiet:not(text)").map(x => [style(x).color, behind(x)]),
+      ...all(".share, .where, .excerpt").map(x => [style(x).color, behind(x)]),
+      ...all(".time").map(x => [style(x).color, style(x).backgroundImage.match(/rgb\\(.*?\\)/)[0]]),
       ...all(".step:not(.frame) :is(text, tspan)").map(x => [style(x).fill, style(shape(x)).fill]),
     ],
   };
@@ -50,9 +56,14 @@ onload = () => out.textContent = JSON.stringify([...document.querySelectorAll("i
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
+def function(tmp_path_factory):
     (file := tmp_path_factory.mktemp("page") / "<b>&\"'.py").write_text(SOURCE)
-    return explain(runpy.run_path(str(file))["f"], np.ones(500), {TEXT: np.ones(100)})
+    return runpy.run_path(str(file))["f"]
+
+
+@pytest.fixture(scope="module")
+def report(function):
+    return explain(function, np.ones(500), {TEXT: np.ones(100)})
 
 
 def test_a_notebook_gets_a_fragment_in_which_text_stays_text(report):
@@ -80,24 +91,31 @@ def luminance(colour):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_page_in_a_browser(report, tmp_path):
-    report.save(tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert not re.search(r"https?:|url\(|@import", page)
+def test_the_pages_in_a_browser(function, report, tmp_path):
+    timed, pages = profile(function, np.ones(500_000), {TEXT: np.ones(100)}), []
+    for each in (report, timed):
+        each.save(tmp_path / "report.html")
+        pages.append((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert not re.search(r"https?:|url\(|@import", "".join(pages))
     frames = "".join(
         f'<iframe width="{width}" height="900" style="color-scheme: {scheme}" srcdoc="{html.escape(page)}"></iframe>'
-        for width, scheme in ((1400, "light"), (420, "dark"))
+        for page in pages
+        for width, scheme in ((1400, "light"), (375, "dark"))
     )
     (harness := tmp_path / "harness.html").write_text(HARNESS % frames, encoding="utf-8-sig")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
     flags += " disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
     command = ["chromium", *(f"--{x}" for x in flags.split()), f"--user-data-dir={tmp_path}/profile", harness.as_uri()]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, check=True)
-    light, dark = json.loads(html.unescape(re.search(r'<pre id="out">(.*?)</pre>', done.stdout, re.DOTALL)[1]))
-    assert luminance(light["paper"]) > 0.9 and luminance(dark["paper"]) < 0.1
-    for seen in (light, dark):
-        assert seen["code"] == SOURCE.splitlines()[1:] and seen["title"] == "f: jitfront explain"
+    frames = json.loads(html.unescape(re.search(r'<pre id="out">(.*?)</pre>', done.stdout, re.DOTALL)[1]))
+    assert [round(luminance(seen["paper"]), 1) for seen in frames] == [1, 0, 1, 0]
+    times = [duration(timed.lines[x], "µs") for x in sorted(timed.lines)]
+    for seen, each in zip(frames, (report, report, timed, timed), strict=True):
+        assert seen["code"] == SOURCE.splitlines()[1:]
+        assert seen["title"] == f"f: jitfront {'profile' if each is timed else 'explain'}"
+        assert seen["times"] == (times if each is timed else []) and times and not seen["clipped"]
+        assert seen["kernel_times"] == (len(timed._findings.kernel_rows()) if each is timed else 0)
         assert (seen["foreign"], seen["overflow"], seen["dead"], seen["spilt"]) == (0, 0, [], [])
-        assert seen["kernels"] == len(report.kernels) and seen["rails"] >= 4
+        assert seen["kernels"] == len(each.kernels) and seen["rails"] >= 4
         pairs = [sorted(luminance(colour) + 0.05 for colour in pair) for pair in seen["colours"]]
         assert min(high / low for low, high in pairs) >= 4.5  # the contrast that WCAG asks of text

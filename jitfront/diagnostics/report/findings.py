@@ -11,7 +11,7 @@ from typing import Any
 from jitfront.codegen.llvm.vectorised import vectorised_loops
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.diagnostics.report import guards, parts
-from jitfront.diagnostics.report.listing import SKIPPED, advice, listings
+from jitfront.diagnostics.report.listing import SKIPPED, advice, identity, listings
 from jitfront.diagnostics.report.steps import GraphStep, KernelSummary, Overview, numbered
 from jitfront.diagnostics.report.timings import Measured, Timings, native_hotspots, python_hotspots
 from jitfront.dispatch.definition import Definition
@@ -53,7 +53,8 @@ class Findings:
             self._add(each, seconds, is_subject=each is compiled)
             reached = reached | each.found.reached
             native |= set(each.found.reached if seconds else ())
-        if self.timings:
+        if measured and self.timings:
+            reached = {place: measured.originals.get(identity(code), code) for place, code in reached.items()}
             self.fallbacks = list(_timed(self.fallbacks, self.timings))
         self.listings = listings(definition.code, reached, self.fallbacks, self.kernels, self.steps, is_plain, native)
         self.stages_title = "Compiling" if measured else "Time"
@@ -78,8 +79,8 @@ class Findings:
     def _notes(self, found: Specialised, is_plain: bool) -> Iterator[str]:
         if found.assessment.runs == "observed":
             yield (
-                "This call ran in Python, to show the types that compiling needs. A later call is compiled,"
-                " so profile again to see that."
+                "This call ran in Python, with probes that show the compiler its types and slow it down."
+                " Profile a later call to see the usual speed."
             )
         elif found.assessment.over_budget:
             yield "Compiling the whole function would pass the budget, so its outer code runs in Python."

@@ -68,11 +68,11 @@ def listings(
     """
     found: list[Listing] = []
     lines: dict[Location, Line] = {}
-    every = {_identity(code): code for code in (root, *reached.values())} | {_identity(root): root}
+    every = {identity(code): code for code in (root, *reached.values())} | {identity(root): root}
     codes = [code for code in every.values() if not is_ours(code.co_filename)] or [root]
     own = (None, package_of(codes[0].co_filename))
     for code in codes:
-        is_inner = any(x is not code and _identity(code) in map(_identity, _with_inner(x)) for x in codes)
+        is_inner = any(x is not code and identity(code) in map(identity, _with_inner(x)) for x in codes)
         if not is_inner and package_of(code.co_filename) in own:
             compiled = {line for file, line in reached if file == code.co_filename}
             found.append(listing := _listing(code, compiled, is_plain))
@@ -134,7 +134,7 @@ def _named(numbers: Sequence[int]) -> str:
     return f"{len(numbers)} kernels" if text.count(",") >= _MOST_NAMED else f"kernels {text}"
 
 
-def _identity(code: CodeType) -> tuple[str, str, int]:
+def identity(code: CodeType) -> tuple[str, str, int]:
     """The Python tier makes several code objects of one function."""
     return code.co_filename, code.co_qualname, code.co_firstlineno
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import CodeType
 from typing import NamedTuple
 
 from jitfront.diagnostics.reasons import Diagnostic
@@ -50,6 +51,11 @@ def native_lines(tier: object) -> set[Location]:
 
 def caches(tier: object) -> list[object]:
     return [part.cache for part in _parts(tier) if part.cache]
+
+
+def originals(tier: object) -> dict[tuple[str, str, int], CodeType]:
+    """The function of each loop, by the file, name and line of the code that the tier makes of that loop."""
+    return {(x.file, x.name, x.line): x.owner.cfg.code for x in _parts(tier) if isinstance(x, LoopPart)}
 
 
 def _parts(tier: object) -> list[Part]:

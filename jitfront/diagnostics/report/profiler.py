@@ -26,6 +26,7 @@ from jitfront.diagnostics.report.findings import Findings
 from jitfront.diagnostics.report.timings import Measured, Timings, python_hotspots
 from jitfront.dispatch.cache import Cache
 from jitfront.dispatch.definition import Definition
+from jitfront.dispatch.tiering import Tier
 from jitfront.dispatch.variant import Compilation, Variant
 from jitfront.ir.graph import Location
 from jitfront.specialise.packages import is_standard, package_of
@@ -114,7 +115,7 @@ class Profiler:
         config, graph = cache.settings.config, compiled.remarks.graph
         code = compile_graph(graph, parallel=config.parallel, fastmath=config.fastmath, cache=False, sites=sites)
         self._sites += len(sites)
-        return code
+        return code if code.check(bound) is None else None  # what has been learnt since may have changed its guards
 
     def _locate(self, innermost: FrameType) -> _Stack | None:
         found = []
@@ -148,8 +149,7 @@ class Profiler:
         (seconds, stacks), functions = self._sampler.shares(self._sites), list[Findings]()
         for definition in dict.fromkeys(x.cache.definition for x in self._runs if not x.cache.definition.is_part):
             own = [run for run in self._runs if run.cache.definition is definition]
-            tiers = {family.tier for run in own for family in run.cache.families.values()}
-            caches = [cache for tier in tiers for cache in parts.caches(tier)]
+            caches = [cache for tier in _tiers(own) for cache in parts.caches(tier)]
             inside = {x: time for x, time in stacks.items() if x and _key(definition.code) in x.callers}
             runs = own + [run for run in self._runs if run.cache in caches]
             functions.append(self._findings(definition, runs, seconds, inside))
@@ -170,9 +170,10 @@ class Profiler:
         main = max(reversed(own), key=lambda place: sum(each[place].values()))
         order = [main, *(place for place, run in enumerate(runs) if run.sites and place != main)]
         codes = {Location(x.code.co_filename, x.line): x.code for x in stacks if x}
-        measured = Measured([(runs[place].compiled, each[place]) for place in order], _by_line(stacks), codes)
-        tiers = (family.tier for family in reversed(runs[main].cache.families.values()) if family.tier)
-        return Findings(definition, runs[main].compiled, next(tiers, None), measured)
+        originals = {key: code for tier in _tiers(runs) for key, code in parts.originals(tier).items()}
+        compilations = [(runs[place].compiled, each[place]) for place in order]
+        measured = Measured(compilations, _by_line(stacks), codes, originals)
+        return Findings(definition, runs[main].compiled, next(reversed(_tiers([runs[main]])), None), measured)
 
     def _complete(self, timings: Timings) -> None:
         sampler = self._sampler
@@ -194,6 +195,10 @@ def setting(holder: object, **values: object) -> Iterator[None]:
 def _again(variant: Variant, bound: tuple[Any, ...], speculates: bool = True) -> Compilation:
     assert variant.compile_again is not None
     return compilation(variant.compile_again)(bound, reuse=False, speculates=speculates)
+
+
+def _tiers(runs: list[_Run]) -> list[Tier]:
+    return [*dict.fromkeys(family.tier for run in runs for family in run.cache.families.values() if family.tier)]
 
 
 def _refill(cache: Cache) -> None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import Context
 from types import CodeType
 from typing import TYPE_CHECKING, NamedTuple
 
 from jitfront.diagnostics.report.steps import GraphStep, numbered
-from jitfront.ir.graph import Location, Op
+from jitfront.ir.graph import Constant, Location, Op
+from jitfront.specialise.packages import name_of
 from jitfront.specialise.reporting import is_ours
 
 if TYPE_CHECKING:
@@ -29,6 +31,9 @@ class Measured(NamedTuple):
     """Those that ran, with the seconds of their sites. The first is the report's subject."""
     in_python: Mapping[Location, float]
     codes: Mapping[Location, CodeType]
+    """Of the lines in Python."""
+    originals: Mapping[tuple[str, str, int], CodeType]
+    """As `parts.originals` gives them."""
 
 
 class Hotspot(NamedTuple):
@@ -67,7 +72,9 @@ class Timings:
 
     def complete(self, elapsed: float, compiling: float, samples: int, longest_gap: float) -> None:
         """For a whole call or script: what no line accounts for is added."""
-        rest = "dispatch, and Python that was on no line of yours" if samples else "too short for a sample"
+        rest = (
+            "dispatch, and Python that was on no line of yours" if samples else "no sample was taken in so short a time"
+        )
         self.add([Hotspot(*NOWHERE, "other", rest, round(elapsed - self.elapsed, 9))])
         self.elapsed, self.compiling, self.samples = elapsed, compiling, samples
         if longest_gap > _ROUGH * elapsed or elapsed < 1e-4:
@@ -78,7 +85,8 @@ class Timings:
 
     def headline(self) -> str:
         compiling = f", besides {duration(self.compiling)} of compiling" if self.compiling else ""
-        return duration(self.elapsed) + (f" in {self.samples:,} samples" if self.samples > 1 else "") + compiling
+        samples = f" in {self.samples:,} sample{'s' * (self.samples > 1)}" if self.samples else ""
+        return duration(self.elapsed) + samples + compiling
 
     def share(self, seconds: float) -> float:
         return seconds / self.elapsed if self.elapsed else 0
@@ -108,11 +116,11 @@ def _details(hotspots: Sequence[Hotspot]) -> list[str]:
     return details + ([f"{duration(sum(x.seconds for x in rest))}: {len(rest)} more"] if rest else [])
 
 
-def duration(seconds: float) -> str:
-    """Three digits at most, which is more than samples can tell."""
-    unit, size = next((x for x in (("s", 1), ("ms", 1e-3)) if seconds >= 0.9995 * x[1]), ("us", 1e-6))
+def duration(seconds: float, micro: str = "us") -> str:
+    """Three digits at most, which is more than samples can tell. A terminal may have no µ."""
+    unit, size = next((x for x in (("s", 1), ("ms", 1e-3)) if seconds >= 0.9995 * x[1]), (micro, 1e-6))
     number = seconds / size
-    return f"{number:.{0 if number >= 99.95 else 1 if number >= 9.995 or unit == 'us' else 2}f} {unit}"
+    return f"{number:.{0 if number >= 99.95 else 1 if number >= 9.995 or unit == micro else 2}f} {unit}"
 
 
 def python_hotspots(lines: Mapping[Location, float]) -> Iterator[Hotspot]:
@@ -126,8 +134,10 @@ def native_hotspots(seconds: Mapping[Site, float], steps: Mapping[Op, GraphStep]
         kind, text = ("scalar", "scalar code") if is_placed else ("other", "entering and leaving native code")
         if step:
             kind, text = "fallback" if step.kind == "python" else step.kind, _described(step)
-        elif isinstance(site, Op):
-            kind, text = "call", "a call that NumPy or Python makes for native code"
+        elif isinstance(site, Op):  # the library's own call, which is no fallback
+            callees = (name_of(x.value) for x in site.operands if isinstance(x, Constant) and callable(x.value))
+            callee = next((name for name in callees if name != name_of(Context.run)), "a routine")  # which wraps it
+            kind, text = "call", f"{callee}, called through Python"
         yield Hotspot(*(place if place and is_placed else NOWHERE), kind, text, time)
 
 
