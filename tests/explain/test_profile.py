@@ -101,9 +101,7 @@ def long_body(x, n):
     t, k = x[0], 1
     for _ in range(n):
         k = k * 3 % 1001
-        t = (
-            math.gamma(2 + math.sin(math.cos(math.tan(math.atan(math.sinh(math.asinh(math.erf(t) + k))))))) + t**0.3
-        )  # line
+        t = math.gamma(2 + math.sin(math.tan(math.atan(math.sinh(math.asinh(math.erf(t) + k)))))) + t**0.3  # line
         if t > 1e9:
             break
         x[k] = t
