@@ -109,7 +109,7 @@ def test_the_pages_in_a_browser(function, report, tmp_path):
     done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, check=True)
     frames = json.loads(html.unescape(re.search(r'<pre id="out">(.*?)</pre>', done.stdout, re.DOTALL)[1]))
     assert [round(luminance(seen["paper"]), 1) for seen in frames] == [1, 0, 1, 0]
-    times = [duration(timed.lines[x], "µs") for x in sorted(timed.lines)]
+    times = [duration(timed.lines[x]) for x in sorted(timed.lines)]
     for seen, each in zip(frames, (report, report, timed, timed), strict=True):
         assert seen["code"] == SOURCE.splitlines()[1:]
         assert seen["title"] == f"f: jitfront {'profile' if each is timed else 'explain'}"

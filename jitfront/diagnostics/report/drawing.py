@@ -118,7 +118,7 @@ def _draw_box(group: Element, box: _Box, left: int, right: int, findings: Findin
     shape = add(link, "rect", x=left, y=box.top, width=right - left, height=box.height, rx=5)
     if step.kind == "kernel":
         shape.set("id", anchors.step(step.title))
-    time = f"{duration(step.seconds, 'µs')}, " if step.seconds else ""
+    time = f"{duration(step.seconds)}, " if step.seconds else ""
     aside = _cut(step.detail if step.kind == "input" else time + place, room // 2)
     title = _cut(step.title, room - len(aside) - 1)
     heading = add(link, "text", x=left + 8, y=baseline)

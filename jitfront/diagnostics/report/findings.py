@@ -138,7 +138,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def _timed(fallbacks: list[Fallback], timings: Timings) -> Iterator[Fallback]:
-    """Where the whole function runs in Python, so does all of such a line."""
+    """A fallback's line may also have run in Python as a whole, and that time is the fallback's too."""
     left: dict[tuple[str, int], float] = defaultdict(float)
     for x in timings.hotspots:
         left[x.file, x.line] += x.seconds if x.kind in ("fallback", "python") else 0

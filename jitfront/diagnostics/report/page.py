@@ -104,7 +104,7 @@ def _hottest(parent: Element, timings: Timings, place: Callable[[str, int], str]
 
 def _time(parent: Element, seconds: float | None, timings: Timings) -> None:
     """With a bar behind it, for its share."""
-    text, share = duration(seconds, "µs") if seconds else "", timings.share(seconds or 0)
+    text, share = duration(seconds) if seconds else "", timings.share(seconds or 0)
     add(parent, "span", "time", text, style=f"--share: {share:.1%}")
 
 

@@ -116,11 +116,11 @@ def _details(hotspots: Sequence[Hotspot]) -> list[str]:
     return details + ([f"{duration(sum(x.seconds for x in rest))}: {len(rest)} more"] if rest else [])
 
 
-def duration(seconds: float, micro: str = "us") -> str:
-    """Three digits at most, which is more than samples can tell. A terminal may have no µ."""
-    unit, size = next((x for x in (("s", 1), ("ms", 1e-3)) if seconds >= 0.9995 * x[1]), (micro, 1e-6))
+def duration(seconds: float) -> str:
+    """Three digits at most, which is more than samples can tell."""
+    unit, size = next((x for x in (("s", 1), ("ms", 1e-3)) if seconds >= 0.9995 * x[1]), ("us", 1e-6))
     number = seconds / size
-    return f"{number:.{0 if number >= 99.95 else 1 if number >= 9.995 or unit == micro else 2}f} {unit}"
+    return f"{number:.{0 if number >= 99.95 else 1 if number >= 9.995 or unit == 'us' else 2}f} {unit}"
 
 
 def python_hotspots(lines: Mapping[Location, float]) -> Iterator[Hotspot]:
