@@ -66,6 +66,11 @@ class DataFlow:
         found = reached(map(self.holder, sources), self._later.get)
         return lambda value: self._counts(value.type) and self.holder(value) in found
 
+    def leading_to(self, targets: Iterable[Value]) -> Callable[[Value], bool]:
+        """A test for whether any of these depends on a value."""
+        found = reached(map(self.holder, targets), self._earlier.get)
+        return lambda value: self.holder(value) in found
+
     def sources_of(self, value: Value) -> Sequence[Value]:
         return self._earlier.get(self.holder(value), ())
 
@@ -99,18 +104,14 @@ class Activity(DataFlow):
         """The cotangents of the `steep` outputs may be infinite."""
         super().__init__(primal, can_vary, lambda op: rule_name(op) in STEPS and op.result.scalar_type.kind != "c")
         self._varies = self.following(inputs)
-        self._useful = reached(map(self.holder, outputs), self._earlier.get)
+        self.is_useful = self.leading_to(outputs)
         functions = (op for op in self._operations if isinstance(op, ops.Elementwise))
         roots = [op.left for op in functions if has_infinite_slope(op) and op.result in self]
         self._steep = reached(map(self.holder, (*filter(self._may_stay_zero, roots), *steep)), self._earlier.get)
         self._refuse_what_has_no_rule()
 
     def __contains__(self, value: Value) -> bool:
-        return self._varies(value) and self.holder(value) in self._useful
-
-    def is_useful(self, value: Value) -> bool:
-        """Whether an output depends on it."""
-        return self.holder(value) in self._useful
+        return self._varies(value) and self.is_useful(value)
 
     def is_steep(self, value: Value) -> bool:
         """Whether its cotangent may have passed an infinite slope."""

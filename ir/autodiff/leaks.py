@@ -9,14 +9,19 @@ time. The `access` of a `pycall` says what it may do:
     (STORE, holder, name)     put its other operands in the one at `holder`, under a name or anywhere if that is ""
     none                      read, keep and change all that its operands lead to, as a library's function may
     ANYTHING                  do so to every object, as the user's own may
-    JOURNAL                   make the object that records the other calls, and leads to nothing
+    JOURNAL                   make an object for the compiler's own notes, which leads to nothing
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+import gc
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import GradientError
@@ -32,6 +37,8 @@ from jitfront.ir.ops import ANYTHING, JOURNAL, READS_ONLY
 from jitfront.ir.structure import statements
 from jitfront.ir.types import BOOL, OBJECT, ArrayType, ListType
 from jitfront.records import NamedTuple
+
+_STEPS, _FEW = 4, 16  # for `_refers_to`
 
 Path = tuple[object, ...]
 """A value, and then the keys that were read. None is any key."""
@@ -130,9 +137,9 @@ class _Leaks:
             for op in filter(self._is_informed, self._readers):
                 self._note(op)
 
-    def _earlier(self, op: Op) -> list[Leak]:
+    def _earlier(self, op: Op, among: Iterable[Leak]) -> list[Leak]:
         """Those that it could see, if it had their holders."""
-        leaks = [leak for leak in self.leaks if self.control.may_follow(leak.op, op)]
+        leaks = [leak for leak in among if self.control.may_follow(leak.op, op)]
         if isinstance(op, ops.Read):
             key = known(op.key) if op.kind != "value" else None
             return [x for x in leaks if x.name is None or _may_match(x.name, key, op.kind)]
@@ -141,6 +148,8 @@ class _Leaks:
     def _sees(self, op: Op, leak: Leak) -> bool:
         if leak.holder is None or _access(op) == ANYTHING:
             return True
+        if isinstance(op, ops.Read) and leak.name and (op.kind == "global" or _is_namespace(leak.holder)):
+            return True  # functions and modules share their globals
         is_deep, is_read = leak.name is None, isinstance(op, ops.Read)
         return any(
             self._leads_to(x, leak.holder, is_read) or (is_deep and self._leads_to(leak.holder, x))
@@ -148,7 +157,7 @@ class _Leaks:
         )
 
     def _is_informed(self, op: Op) -> bool:
-        if any(map(self._varies, _given(op))) or any(self._sees(op, leak) for leak in self._earlier(op)):
+        if any(map(self._varies, _given(op))) or any(self._sees(op, leak) for leak in self._earlier(op, self.leaks)):
             return True
         return (
             not isinstance(op, ops.Read) and not stored_at(op) and any(map(self._is_overwritten, self._arrays_of(op)))
@@ -183,17 +192,35 @@ class _Leaks:
         for op in self.primal.statements:
             if isinstance(op, Custom) and any(map(useful, op.outputs)) and any(map(is_derived, op.computed)):
                 raise NoDerivative(Reason.RULE_INPUT(op.rule.name), op)
+        matters = self._what_matters()
         for op in self._readers:
-            for leak in self._earlier(op) if any(map(useful, op.results)) else ():
+            for leak in self._earlier(op, self.leaks) if any(map(matters, op.results)) else ():
                 for other in filter(_is_object, _given(op)):
                     if leak.holder is not None and self.primal.is_in_scope(leak.holder, op):
-                        self._refuse_if(self._before, op, partial(_are_same, leak.holder, other))
+                        self._refuse_if(
+                            self._before,
+                            op,
+                            partial(_are_same if isinstance(op, ops.Read) else _is_behind, leak.holder, other),
+                        )
             for array in self._arrays_of(op) if _may_change(op) else ():
                 if array in self.activity and self.primal.is_used_after(array, op):
                     self._watch(array, op)
-        self._keep_apart()
+        region.ops[:0] = self._keep_apart()
         for holder in (region, *(op.region for op in statements(region) if op.region)):
             holder.ops = [x for op in holder.ops for x in (*self._before.get(op, ()), op, *self._after.get(op, ()))]
+
+    def _what_matters(self) -> Callable[[Value], bool]:
+        """A test for whether a value is useful, or is stored where a useful one may be read from."""
+        stores = [Leak(op, *place) for op in self._readers if (place := stored_at(op))]
+        targets = [x for op in self._readers for x in op.results if self.activity.is_useful(x)]
+        while True:
+            matters = self.activity.leading_to(targets)
+            readers = [op for op in self._readers if any(map(matters, op.results))]
+            seen = {x for op in readers for x in self._earlier(op, stores) if self._sees(op, x)}
+            if not seen:
+                return matters
+            targets += (x for store in seen for x in _given(store.op))
+            stores = [x for x in stores if x not in seen]
 
     def _watch(self, array: Value, call: Op) -> None:
         """Python must leave an active array as it is."""
@@ -207,32 +234,62 @@ class _Leaks:
 
         self._refuse_if(self._after, call, lambda b: b.reduce("maximum", b.shape(copy), partial(differs, b)))
 
-    def _keep_apart(self) -> None:
-        """An array from Python is a variable of its own, so a write through it or through another must not show."""
-        primal, aliases, useful = self.primal, self.primal.aliases, self.activity.is_useful
-        pairs = {}
-        for op, written in primal.writes:
-            for other in self._arrays if primal.is_reachable(written) else ():
-                is_foreign = bool(aliases.buffers(written, other) & EXTERNAL)
-                if is_foreign and useful(other) and (self._varies(written) or self._varies(other)):
-                    is_seen = primal.is_used_after(other, op) or self.control.may_follow(op, other.op or op)
-                    if (
-                        is_seen
-                        and primal.family(other) is not primal.family(written)
-                        and aliases.may_alias(written, other)
-                    ):
-                        pairs[written, other] = op
-                    elif other is written and other.op and self.control.loops_around(other.op):
-                        raise NoDerivative(Reason.GRADIENT_MEMORY("an array that Python can also reach"), op)
-        for pair, op in pairs.items():
-            first, second = sorted(pair, key=self.control.defined_at)
-            if second.op not in primal.statements or not primal.is_in_scope(first, second.op):
-                raise NoDerivative(Reason.GRADIENT_MEMORY("an array that Python can also reach"), op)
-            self._refuse_if(self._after, second.op, partial(may_overlap, first, second))
+    def _keep_apart(self) -> list[Op]:
+        """An array from Python is a variable of its own, so a write must not show through another. Gives a prologue."""
+        primal, family = self.primal, self.primal.family
+        writes = {family(x): op for op, x in primal.writes}
+        useful, varying = (
+            {family(x) for x in filter(test, self._arrays)} for test in (self.activity.is_useful, self._varies)
+        )
+        foreign = [x for x in self._arrays if isinstance(x.op, ops.Unbox) and primal.aliases.buffers(x) & EXTERNAL]
+        given = dict.fromkeys([*foreign, *(x for x in self._arrays if x in primal.outside)])
+        made = [x for x in self._arrays if isinstance(x.op, ops.NewArray) and x not in given]
+        written, read = dict[Value, None](), dict[Value, None]()
+        for one in (x for x in given if family(x) in writes):
+            for other in (*given, *(made if self._varies(one) and one in foreign else ())):
+                may_meet = one in foreign or other in foreign
+                if may_meet and family(other) in useful and not varying.isdisjoint((family(one), family(other))):
+                    written[one] = read[other] = None
+        if not written:
+            return []
+        prologue: list[Op] = [table := ops.Pycall.of_call(reference(Overlaps)).giving(OBJECT)]
+        table.access = JOURNAL
+        for array in written | read:
+            place = writes[family(array)].location or ("?", 0) if array in written else ()
+            roles = reference(tuple(place)), reference(array in read)
+            call = ops.Pycall.of_call(reference(Overlaps.add), table.result, array, *roles).giving(OBJECT)
+            call.access = READS_ONLY
+            (self._after[array.op] if array.op in primal.statements else prologue).append(call)
+        return prologue
 
     def _refuse_if(self, beside: dict[Op, list[Op]], op: Op, condition: Callable[[ArrayBuilder], Value]) -> None:
         b = ArrayBuilder(Region(ops=beside[op]), op.location)
         refuse_if(b, condition(b))
+
+
+class Overlaps:
+    """At run time: the arrays that a call writes, and those that lead to its result, by the owner of their memory."""
+
+    def __init__(self) -> None:
+        self._written: dict[int, dict[int, tuple[Any, tuple[str, int]]]] = defaultdict(dict)
+        self._read: dict[int, dict[int, Any]] = defaultdict(dict)
+
+    def add(self, array: Any, written_at: Any, is_read: bool) -> None:
+        owner = array
+        while getattr(owner, "base", None) is not None:
+            owner = owner.base
+        written, read = self._written[id(owner)], self._read[id(owner)]
+        rivals = [
+            *(written.values() if is_read else ()),
+            *((x, written_at) for x in (read.values() if written_at else ())),
+        ]
+        for other, place in rivals:
+            if np.shares_memory(array, other):
+                raise GradientError(Reason.GRADIENT_MEMORY("an array that Python can also reach"), *place)
+        if written_at:
+            written[id(array)] = array, written_at
+        if is_read:
+            read[id(array)] = array
 
 
 def refuse_if(b: ArrayBuilder, condition: Value) -> None:
@@ -248,8 +305,23 @@ def _are_same(first: Value, second: Value, b: ArrayBuilder) -> Value:
     return b.emit(ops.Same(first, second), BOOL).result
 
 
-def may_overlap(first: Value, second: Value, b: ArrayBuilder) -> Value:
-    return b.invert(b.emit(ops.Apart([first, second], 1), BOOL).result)
+def _is_behind(holder: Value, other: Value, b: ArrayBuilder) -> Value:
+    return _are_same(b.emit(ops.Box.of_call(reference(_refers_to), other, holder), OBJECT).result, reference(True), b)
+
+
+def _refers_to(start: object, target: object) -> bool:
+    """In a few steps, as an iterator or a bound method does. It stays out of namespaces and of large containers."""
+    found = [start]
+    for _ in range(_STEPS):
+        if any(x is target for x in found):
+            return True
+        small = (x for x in found if type(x) not in (list, tuple, dict, set, deque) or len(x) <= _FEW)  # type: ignore[arg-type]
+        found = gc.get_referents(*(x for x in small if not issubclass(type(x), type | ModuleType | FunctionType)))
+    return False
+
+
+def _is_namespace(value: Value) -> bool:
+    return isinstance(value.op, ops.Read) and known(value.op.key) == "__globals__"
 
 
 def _access(op: Op) -> tuple[str | int, ...] | None:

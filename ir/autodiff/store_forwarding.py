@@ -8,12 +8,12 @@ from dataclasses import replace
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import DataFlow, can_vary
-from jitfront.ir.autodiff.leaks import may_overlap, refuse_if, stored_at
+from jitfront.ir.autodiff.leaks import refuse_if, stored_at
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.builder import FALSE, as_value, known, placeholder
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.structure import statements
-from jitfront.ir.types import OBJECT, ArrayType
+from jitfront.ir.types import BOOL, OBJECT, ArrayType
 
 Source = tuple[Op, ops.Materialisation]
 """Part of what an operation builds."""
@@ -71,7 +71,7 @@ def _replaced(unbox: Op, stored: Value) -> list[Op]:
     actual = b.emit(unbox.copy(unbox.operands), type).result
     if isinstance(type, ArrayType) and own in (type, replace(type, dense=True)):
         sizes = b.shape(stored)
-        overlap = b.any(b.invert(b.has_elements(sizes)), may_overlap(actual, stored, b))
+        overlap = b.invert(b.all(b.has_elements(sizes), b.emit(ops.Apart([actual, stored], 1), BOOL).result))
         is_same = b.all(overlap, *map(b.equal, sizes, b.shape(actual)))
         unbox.become(ops.Sized(stored, sizes))
     elif own == type:

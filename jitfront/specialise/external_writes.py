@@ -25,7 +25,7 @@ from jitfront.specialise.sources import SAMPLE
 from jitfront.specialise.state import DROPPED, EVERYTHING
 from jitfront.specialise.stores import ANY_INDEX, LENGTH, NewTypes, Place
 from jitfront.specialise.type_feedback import templates_of
-from jitfront.specialise.values import NONE, TABLES, Abstract, Const, External, Virtual, as_scalar, class_of
+from jitfront.specialise.values import NONE, TABLES, Abstract, Const, External, Object, Virtual, as_scalar, class_of
 
 _Change = Callable[[], ops.Change] | None
 _GUESSED = (list, deque, FunctionType, CellType, *TABLES, object)  # the last stands for a table's keys
@@ -80,7 +80,7 @@ def write(
     elif ctx.holds_finalisers and setter is not list.append:  # a deque drops what has just been read
         subjects += (DROPPED, EVERYTHING)
     call = pycall(ctx, Virtual(setter, operands)).op
-    if ctx.transforms and isinstance(call, ops.Pycall) and isinstance(holder := operands[0], External):
+    if ctx.transforms and isinstance(call, ops.Pycall) and isinstance(holder := operands[0], External | Object):
         name = operands[1].value if len(operands) == 3 and isinstance(operands[1], Const) else None
         call.access = ops.STORE, call.values.index(holder.value), name if isinstance(name, str) else ""
     ctx.side_effect()

@@ -110,7 +110,7 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
     if ctx.transforms and isinstance(result.op, ops.Pycall):
         result.op.access = _access(ctx, operands, why)
         if function == Const(getattr):
-            ctx.b.remember(("attribute", result), result)
+            ctx.b.remember(("output" if why.code == Reason.OUTPUT.code else "attribute", result), result)
     keep_alive.note_construction(ctx, function)
     if function == Const(protocol.exit_method):
         ctx.b.remember(("exit method", result), result)
@@ -123,7 +123,10 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
 def _access(ctx: Context, operands: Sequence[Abstract], why: Diagnostic) -> ops.Access | None:
     """What a transform must expect of a call. A method of an object that is not the user's is a library's."""
     callee = operands[operands[0] == Const(protocol.call_unpacked)]
-    if why.code == Reason.OUTPUT.code or (isinstance(callee, Const) and id(callee.value) in _READING_BUILTINS):
+    is_output = why.code == Reason.OUTPUT.code or (
+        isinstance(callee, Object) and ctx.b.recall(("output", callee.value))
+    )
+    if is_output or (isinstance(callee, Const) and id(callee.value) in _READING_BUILTINS):
         return ops.READS_ONLY
     is_unknown = isinstance(callee, Object) and not ctx.b.recall(("attribute", callee.value))
     functions = (example_of(x) for x in ctx.reachable(operands) if class_of(x) is FunctionType)

@@ -13,7 +13,7 @@ from jitfront import CompileError, grad, jit, jvp, stop_gradient, value_and_grad
 
 X, V = sample(4), sample(4, seed=1)
 LOGGER = logging.getLogger(__name__)
-CALLS = 0
+CALLS, LAST = 0, 0.0
 
 
 class Model:
@@ -104,7 +104,7 @@ def test_a_stored_value_is_read_back(mode):
 class Box:
     def __init__(self):
         self.value, self.items, self.buffer, self.queue = 0.0, [0.0], np.zeros(4), queue.Queue()
-        self.buffers = [self.buffer]
+        self.buffers, self.cursor = [self.buffer], iter(self.items)
 
 
 def carried_on_self(x, a, b):
@@ -143,6 +143,23 @@ def through_text(x, a, b):
     return float(f"{x.sum():.17g}")
 
 
+def through_a_global(x, a, b):
+    global LAST
+    LAST = x.sum()
+    return LAST * 2
+
+
+def through_an_iterator(x, a, b):
+    a.items[0] = x.sum()
+    return next(a.cursor) * 2
+
+
+def through_an_alias_and_a_store(x, a, b):
+    a.value = x.sum()
+    a.copy = b.value
+    return a.copy * 2
+
+
 def through_a_written_array(x, a, b):
     a.buffer[:] = x
     return b.buffers[int(x[0] > 9)].sum()
@@ -158,6 +175,9 @@ def through_a_written_array(x, a, b):
         through_a_call,
         through_a_queue,
         through_text,
+        through_a_global,
+        through_an_iterator,
+        through_an_alias_and_a_store,
         through_a_written_array,
     ],
 )
@@ -172,6 +192,23 @@ def test_what_only_might_come_back_is_not():
     assert grad(through_an_alias)(X, Box(), Box()).tolist() == [0] * 4
     assert grad(replaced_through_an_alias)(X, Box(), Box()).tolist() == [1, 0, 0, 0]
     assert value_and_grad(lambda x: statistics.fmean(stop_gradient(x)) * x[0])(X)[1][0] == pytest.approx(X.mean())
+
+
+def test_a_running_mean_in_place_beside_arrays_from_python():
+    def f(x, box, batches):
+        total = 0.0
+        for _ in range(40):
+            h = x * next(batches)
+            box.buffer += h
+            box.logger.debug("h %s", h)
+            total += h.sum()
+        return total
+
+    box, gradient = Box(), grad(f)
+    box.logger = LOGGER
+    assert_allclose([gradient(X, box, iter([V] * 40)), box.buffer], [40 * V, 40 * X * V])
+    with pytest.raises(CompileError, match="Python can also reach"):
+        gradient(X, box, iter([box.buffer[:]] * 40))
 
 
 def test_a_call_may_not_write_what_is_differentiated():

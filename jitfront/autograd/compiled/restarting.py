@@ -30,7 +30,7 @@ from jitfront.ir.structure import statements
 from jitfront.ir.types import OBJECT, ArrayType
 from jitfront.specialise.context import Context
 from jitfront.specialise.handlers import copied_error
-from jitfront.specialise.in_place import set_global
+from jitfront.specialise.introspection import FrameWithVariables
 from jitfront.specialise.type_feedback import TypeFeedback
 
 _earlier: ContextVar[Journal | None] = ContextVar("the run that is being repeated", default=None)
@@ -80,12 +80,13 @@ class Journal:
 
     def prepare(self, site: CallSite, *call: Any) -> Callable[[], Any]:
         generator = None if site.is_users else _generator_in(call)
-        self._open = _RecordedCall(call) if site.is_users or generator is not None else None
+        items = call[2:] if isinstance(call[0], FrameWithVariables) else call  # without the frame's variables
+        self._open = _RecordedCall(items) if site.is_users or generator is not None else None
         if self._open is not None:
             self._calls[site].append(self._open)
             before = waiting.popleft() if (waiting := self._replayed.get(site)) else None
             if before and (site.is_users or _generator_in(before.items) is generator):
-                if before.changed_a_container or not _are_alike(before.copies, list(call)):
+                if before.changed_a_container or not _are_alike(before.copies, list(items)):
                     raise site.refusal()
                 return lambda: before.result
         elif undo := _undoing(*call):
@@ -126,8 +127,6 @@ def _undoing(function: Any, target: Any = None, key: Any = None, *_: Any) -> Cal
     """How to take back a call that the library makes, if it is a write of a known kind."""
     if function is list.append:
         return functools.partial(list.pop, target)
-    if function is set_global:
-        function, target = operator.setitem, target.__globals__
     if function is operator.setitem:
         if isinstance(target, list) or key in target:
             return functools.partial(function, target, key, target[key])
@@ -217,7 +216,9 @@ def _keep_journal(region: Region) -> Value:
 
 
 def _is_caller(function: object) -> bool:
-    """Whether `caller_at` made it, to stand in for the user's frame. All that it makes have the same parameters."""
+    """Whether it stands in for the user's frame. All that `caller_at` makes have the same parameters."""
+    if isinstance(function, FrameWithVariables):
+        return True
     parameters = caller_at(_is_caller.__code__, 1, {}, ()).__code__.co_varnames
     return isinstance(function, FunctionType) and function.__code__.co_varnames == parameters
 
