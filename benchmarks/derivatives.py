@@ -3,6 +3,7 @@
 python benchmarks/derivatives.py [MEASURE or NAME ...]
 """
 
+import itertools
 import statistics
 import sys
 
@@ -28,7 +29,7 @@ def add(measure, function, *arguments, port=None, in_axes=0):
 
 
 def layers_of(*sizes, dtype=np.float64):
-    pairs = zip(sizes, sizes[1:])
+    pairs = itertools.pairwise(sizes)
     return [((rng.standard_normal((n, m)) / m**0.5).astype(dtype), np.zeros(n, dtype)) for m, n in pairs]
 
 

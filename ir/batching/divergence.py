@@ -11,17 +11,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import EXTERNAL, AliasAnalysis, holds_memory
 from jitfront.ir.autodiff.primal import free_values
-from jitfront.ir.graph import Effect, Op, Region, Value
+from jitfront.ir.graph import Effect, Op, Region, Value, walk
 from jitfront.ir.structure import inputs_of, is_check, statements, usual_statements
 from jitfront.ir.types import ArrayType, ListType, ScalarType, Type
 
 _STATELESS = ("numpy", "scipy")  # the homes of the gufuncs that only compute; a sampler changes its generator
-_OF_ONE_LANE = (
-    ops.Stride,
-    ops.Apart,
-    ops.Same,
-    ops.Unchanged,
-)  # their answers are of no use for a copy or a wider array
+_OF_ONE_LANE = (ops.Stride, ops.Apart, ops.Same, ops.Unchanged)  # which a copy or a wider array would answer wrongly
 WITH_ROW = (ops.ListAppend, ops.ListSet, ops.ListInsert)
 
 
@@ -85,10 +80,8 @@ class Divergence:
 
     def touches(self, op: Op) -> bool:
         """Whether anything in it varies."""
-        return any(
-            inner in self.statements or inner in self.serial or self._vary([*inner.operands, *inner.results])
-            for inner in statements([op])
-        ) or any(map(self._holds_varying_rows, [*inputs_of(op), *op.results]))
+        values = [x for inner in walk([op]) for x in (*inner.operands, *inner.results)]
+        return self._vary(values) or any(map(self._holds_varying_rows, values))
 
     def can_batch(self) -> bool:
         if self._memory & EXTERNAL or any(lists & self.aliases.reachable for lists in self._fields.values()):
@@ -105,12 +98,9 @@ class Divergence:
         return is_plain and not written and not any(map(self._holds_varying_rows, lists))
 
     def _holds_varying_rows(self, value: Value) -> bool:
-        def holds(type: Type, lists: int) -> bool:
-            if not isinstance(type, ListType):
-                return False
-            return any(self.varying_fields(type, lists)) or any(
-                holds(x, self.aliases.inside(lists)) for x in type.fields
-            )
+        def holds(type: ListType, lists: int) -> bool:
+            inner = (holds(x, self.aliases.inside(lists)) for x in type.fields if isinstance(x, ListType))
+            return any(self.varying_fields(type, lists)) or any(inner)
 
         return isinstance(value.type, ListType) and holds(value.type, self.aliases.buffers(value))
 

@@ -58,7 +58,7 @@ class Expressions:
         return [index for index in indices if any(index in self.depends(value) for value in values)]
 
     def cone(self, *values: Value) -> list[Op]:
-        """The operations of their formulas, each before those that it was the first to use."""
+        """The operations of their formulas."""
         found: dict[Op, None] = {}
         pending = list(values)
         while pending:
@@ -66,6 +66,9 @@ class Expressions:
                 found[op] = None
                 pending += used_by(op)
         return list(found)
+
+    def arrays_in(self, *values: Value) -> list[Value]:
+        return [op.array for op in self.cone(*values) if isinstance(op, ops.Load)]
 
     def varying_operations(self, kernel: ops.Kernel) -> int:
         return sum(self.varies(op.result) for op in self.cone(kernel.yielded))

@@ -149,11 +149,14 @@ def _part(b: ArrayBuilder, stack: Value, offset: Value, shape: Sequence[Value]) 
 
 
 class Columns(Mode):
-    """The primal runs again in each strip, as far as it cannot be hoisted. If that could show, there is one strip."""
+    """The primal runs again in each strip, as far as it cannot be hoisted. If that could show, there is one strip.
+
+    It changes `problem`, a copy of the `original`.
+    """
 
     def __init__(self, original: Problem, problem: Problem) -> None:
         super().__init__(problem, problem.inputs)
-        self.original, self.is_once = original, problem.has_effects()
+        self.is_once = problem.has_effects()
         inputs, outputs = ([x.value for x in each] for each in (problem.inputs, problem.outputs))
         linearisation = Linearisation(problem.region, inputs, outputs, self.seeds, problem.is_final)
         self.primal, self.tangents = linearisation.primal, linearisation.tangents

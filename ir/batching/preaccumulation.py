@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.dependence import DependenceAnalysis
@@ -70,41 +70,41 @@ class _Accumulator:
         self.forms: dict[Value, _Form] = {}  # of the arrays and numbers whose terms their readers take
         self.changes: list[Callable[[], object]] = []  # put off, since the analyses read the old statements
 
-    def region(self, region: Region, is_outermost: bool) -> None:
+    def region(self, region: Region, runs_once: bool) -> None:
         new = Region()
         for place, op in enumerate(region.ops):
             if op in self.divergence.statements:
-                try:
-                    self._statement(FinalBuilder(new, op.location), op, region.ops[place + 1 :], region, is_outermost)
-                except _NotLinear:
-                    pass
+                with suppress(_NotLinear):
+                    self._statement(FinalBuilder(new, op.location), region, place, runs_once)
             elif op.region is not None and not isinstance(op, ops.Kernel) and op not in self.divergence.serial:
-                self.region(op.region, False)
+                self.region(op.region, runs_once and not _repeats(op))
             new.ops.append(op)
         self.changes.append(functools.partial(setattr, region, "ops", new.ops))
 
-    def _statement(self, b: ArrayBuilder, op: Op, rest: Sequence[Op], region: Region, is_outermost: bool) -> None:
+    def _statement(self, b: ArrayBuilder, region: Region, place: int, runs_once: bool) -> None:
+        op = region.ops[place]
         self.s, self._found = self.expressions.scratch(), dict[Value, list[_Term]]()
-        self._extent = self._elements(index_counts([op]))
+        self._extent = self._elements(index_counts([op]))  # of all its axes, summed or not
         if isinstance(op, (ops.ScalarOp, ops.Load)):
             terms = self._compute(op)
             if all(term.source is None and not term.summed for term in terms):
                 self._offer(op.result, op, [], self._tabulated(b, terms, []))
-        elif isinstance(op, ops.Gufunc) and (kernel := _masked_product(op, rest)):
+        elif isinstance(op, ops.Gufunc) and (kernel := _masked_product(op, region.ops[place + 1 :])):
             indices, terms = kernel.body.arguments, self._terms(kernel.yielded)
             if all(term.source is None for term in terms) and self._is_sparse(terms):
                 self._offer(op.array, kernel, indices, self._tabulated(b, terms, indices))
         elif isinstance(op, ops.Kernel):
-            self._kernel(b, op, _whole(op, region), is_outermost)
+            self._kernel(b, op, _whole(op, region), runs_once)
 
-    def _kernel(self, b: ArrayBuilder, op: ops.Kernel, output: Value | None, is_outermost: bool) -> None:
+    def _kernel(self, b: ArrayBuilder, op: ops.Kernel, output: Value | None, runs_once: bool) -> None:
+        """Build it anew from its terms if that saves work, and offer them to its readers if they are few."""
         indices = [] if isinstance(op, ops.Reduce) else op.body.arguments
         terms = self._compute(op) if isinstance(op, ops.Reduce) else self._terms(op.yielded)
         offered = terms = self._tabulated(b, terms, indices)
         sums = [term for term in terms if term.source is None and self._is_scattered(term, indices)]
         is_large = self._elements([*indices, *{x for term in terms for x in term.summed}]) >= _LEAST_ELEMENTS
-        if is_large and (is_outermost or _cost(terms) < self.expressions.varying_operations(op)):
-            if sums and is_outermost and self._elements(indices) * self.size(self.count) <= self.most:
+        if is_large and (runs_once or _cost(terms) < self.expressions.varying_operations(op)):
+            if sums and runs_once and self._elements(indices) * self.size(self.count) <= self.most:
                 terms = [*(term for term in terms if term not in sums), self._scattered(b, sums, indices)]
                 offered = offered if self._is_sparse(sums) else terms
             self._rewrite(b, op, terms, indices)
@@ -113,7 +113,7 @@ class _Accumulator:
             self._offer(output, op, indices, offered)
 
     def _is_scattered(self, term: _Term, indices: Sequence[Value]) -> bool:
-        """Else it is one element in each direction's row, which a `select` finds as quickly."""
+        """Whether it gives a direction a sum or a whole row. A `select` finds a single element as quickly."""
         return bool(term.summed) or not self.expressions.indices_in(indices, *term.place)
 
     def _elements(self, indices: Iterable[Value]) -> float:
@@ -127,7 +127,7 @@ class _Accumulator:
         """Unless something that they read may have changed by the time that another statement takes them."""
         aliases = self.divergence.aliases
         read = [term.source for term in terms if term.source is not None]
-        read += (x.array for term in terms for x in self.expressions.cone(*term.place) if isinstance(x, ops.Load))
+        read += self.expressions.arrays_in(*(index for term in terms for index in term.place))
         if aliases.buffers(*read) & aliases.writes.get(op, 0):
             return
         if not any(self.dependences.is_overwritten(array, op) for array in (output, *read)):
@@ -180,11 +180,9 @@ class _Accumulator:
         return [term._replace(coefficient=change(term.coefficient)) for term in self._terms(value)]
 
     def _scaled(self, coefficient: Value, factor: Value, name: ops.Function) -> Value:
-        return scaled(
-            self.s,
-            *((factor, coefficient) if name == "multiply" and known(coefficient) else (coefficient, factor)),
-            name,
-        )
+        if name == "multiply" and known(coefficient):  # a constant second factor needs no mask
+            coefficient, factor = factor, coefficient
+        return scaled(self.s, coefficient, factor, name)
 
     def _sum(self, *parts: Sequence[_Term]) -> list[_Term]:
         merged: dict[tuple[object, ...], _Term] = {}
@@ -235,12 +233,9 @@ class _Accumulator:
         """With coefficients that are computed here. Fusion decides which of the tables will exist."""
 
         def kept(term: _Term) -> Value:
-            load, around = term.coefficient.made_by(ops.Load), [*term.summed, *indices]
-            if load and not any(
-                self.divergence.is_written(x.array)
-                for x in self.expressions.cone(load.result)
-                if isinstance(x, ops.Load)
-            ):
+            around = [*term.summed, *indices]
+            is_table = term.coefficient.made_by(ops.Load) is not None
+            if is_table and not any(map(self.divergence.is_written, self.expressions.arrays_in(term.coefficient))):
                 return term.coefficient
             if not self.expressions.is_inside(term.coefficient) or not around:
                 return self.expressions.element(b).value(term.coefficient)
@@ -276,7 +271,10 @@ class _Accumulator:
             def total(at: list[Value]) -> Value:
                 return b.add(b.load(view, at), element.at(free, at).value(term.coefficient))
 
-            b.fill(view, total) if free else b.store(view, total([]), [])
+            if free:
+                b.fill(view, total)
+            else:
+                b.store(view, total([]), [])
 
     def _rewrite(self, b: ArrayBuilder, op: ops.Kernel, terms: Sequence[_Term], indices: Sequence[Value]) -> None:
         s, expressions, zero = self.s, self.expressions, constant(0, op.yielded.scalar_type)
@@ -285,9 +283,8 @@ class _Accumulator:
             if source is None:
                 product = s.select(s.equal(place[0], self.divergence.index), coefficient, zero)
             else:
-                product = scaled(
-                    s, s.load(source, place) if isinstance(source.type, ArrayType) else source, coefficient
-                )
+                element = s.load(source, place) if isinstance(source.type, ArrayType) else source
+                product = scaled(s, element, coefficient)
             groups.setdefault(summed, []).append(product)
         sums = ((summed, functools.reduce(s.add, products)) for summed, products in groups.items())
         parts = [expressions.sum_over(summed, total) if summed else total for summed, total in sums]
@@ -297,6 +294,10 @@ class _Accumulator:
         else:
             region, _ = b.kernel_region(op.sizes, lambda at: expressions.element(b).at(indices, at).value(total))
             self.changes.append(functools.partial(setattr, op, "region", region))
+
+
+def _repeats(op: Op) -> bool:
+    return isinstance(op, ops.Loop) or (isinstance(op, ops.For) and op.count.high > 1)
 
 
 def _cost(terms: Sequence[_Term]) -> int:

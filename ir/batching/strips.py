@@ -167,7 +167,9 @@ def _at_once(b: ArrayBuilder, divergence: Divergence, plan: Plan, stacks: Stacks
 def _strips(b: ArrayBuilder, divergence: Divergence, plan: Plan, masks: Set[Op], stacks: Stacks) -> None:
     count, width = stacks.count, plan.width
     if width is None or known(count) == width:
-        return _strip(b, divergence, Strip(as_value(0), count, plan.is_innermost), masks, stacks)
+        with b.unless(b.equal(count, 0)):  # no lane would fail a check that the uniform work may rely on
+            _strip(b, divergence, Strip(as_value(0), count, plan.is_innermost), masks, stacks)
+        return
     with b.each_below(b.apply("floor_divide", b.add(count, width - 1), width)) as number:
         start = b.bounded(b.multiply(number, width), 0, count.high)
         is_whole = known(count) is not None and not known(count) % width

@@ -21,7 +21,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning", "ig
 
 
 def force(monkeypatch, layout):
-    """Batch whatever can be, in strips of a few lanes, and take each kernel to be large."""
+    """Batch whatever can be, in strips of a few lanes, and take each kernel to be large.
+
+    "constant" is innermost too, in one strip for a batch of 7.
+    """
     monkeypatch.setattr(strips, "choose", lambda *given: plan.choose(*given[:-1], True))
     monkeypatch.setattr(plan, "_MANY_LANES", 8 if layout == "constant" else 2)
     monkeypatch.setattr(plan, "_SHORT", 0 if layout == "outermost" else math.inf)

@@ -5,11 +5,13 @@ import pytest
 from gradients.differences import sample
 from gradients.routes import compiled, each_mode
 
-from jitfront import grad, hessian, jacobian, jit, jvp, stop_gradient, vmap
+from jitfront import grad, hessian, jacobian, jit, jvp, stop_gradient, switches, vmap
 from jitfront.autograd import Function
 from jitfront.ir.batching import jacobians, plan, preaccumulation, strips
 
 W, SQUARE, DATA = sample(16, 12, low=-1), sample(12, 12) + 5 * np.eye(12), sample(40, 6, low=-1)
+
+pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
 
 
 def differences(function, x):
@@ -99,6 +101,23 @@ def test_hessian(name, mode):
     function, x, _ = PROGRAMS[name]
     loss = compiled(lambda x: np.sin(function(x)).sum(), mode)
     assert_close(hessian(loss)(x), differences(grad(loss), x))
+
+
+def test_through_checkpoints(monkeypatch):
+    def f(x):
+        for _ in range(60):
+            x = x + 0.1 * np.sin(x * x[::-1])
+        return x[:3]
+
+    def each(x):
+        return jacobian(f)(x), hessian(lambda x: f(x).sum())(x), vmap(grad(lambda x: f(x).sum()))(np.stack([x, x]))
+
+    monkeypatch.setattr(switches, "checkpoint_unit", 16)
+    monkeypatch.setattr(plan, "_MANY_LANES", 1)
+    rows, curvature, gradients = compiled(each, "PSJit")(x := sample(10))
+    assert_close(rows, differences(f, x))
+    assert_close(gradients, [rows.sum(axis=0)] * 2)
+    assert_close(curvature, differences(grad(lambda x: f(x).sum()), x))
 
 
 def test_nestings_and_types(mode):

@@ -115,6 +115,10 @@ def test_axes_nestings_and_keywords(mode):
 def test_an_empty_batch(mode):
     mapped = vmap(jit(lambda x, k: (W @ x)[k] * x[1:], mode=mode, fullgraph=True, dynamic=True))
     assert mapped(X, LABELS).shape == (20, 11) and mapped(X[:0], LABELS[:0]).shape == (0, 11)
+    from_first = jit(lambda x: vmap(lambda row: row - np.exp(x[0]))(x), mode=mode, fullgraph=True, dynamic=True)
+    np.testing.assert_allclose(from_first(X), X - np.exp(X[0]))
+    with pytest.raises(IndexError):  # as what does not vary still runs, with its checks
+        from_first(X[:0])
     with pytest.raises(ValueError, match="batch is empty"):
         vmap(compiled(lambda x: x[x > 1], mode))(X[:0])
 
@@ -183,6 +187,7 @@ def add_to(x, total):
     return x
 
 
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
 @pytest.mark.parametrize(
     ("axes", "arguments", "text"),
     [
@@ -212,7 +217,7 @@ def test_other_bad_input():
     assert raised.value.line == add_to.__code__.co_firstlineno + 1 and total == 0
     with pytest.raises(ValueError, match="read-only"):
         vmap(lambda x, total: np.apply_over_axes(lambda a, _: a.fill(1) or a, total, 0), (0, None))(X, total)
-    for function in (compiled(lambda x: x[x > 1], "PSJit"), lambda x: np.trim_zeros(x.astype(int), hex(1) and "f")):
+    for function in (compiled(lambda x: x[x > 1], "PSJit"), lambda x: np.array([*filter(eval("lambda y: y > 1"), x)])):
         with pytest.raises(ValueError, match="differ in shape"):
             vmap(function)(X)
     with pytest.raises(ValueError, match="axis 2 is out of range for the stacked result"):

@@ -26,6 +26,7 @@ from jitfront.ir.batching.strips import stack_iterations
 from jitfront.ir.builder import TRUE, reference
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.structure import statements
+from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.library.arrays.operands import fixed_items, type_of
 from jitfront.library.primitives import cast
 from jitfront.specialise import tables
@@ -144,9 +145,11 @@ class _MappedCall:
     def run(self, fn: Abstract, out_axes: Any) -> Abstract:
         ctx, count, unmapped = self.ctx, self._count(), self._unmapped()
         start = ctx.mark()
+        # The body must not learn that there is an iteration, since some of it moves before the loop.
+        opaque = ctx.b.emit(ops.Cast(count), I64).result.within(0, MAX_SIZE)
         with ctx.transformed_by(BATCH) as region:
             ctx.side_effect()
-            for label in loop_tries(ctx, ctx.site, count):
+            for label in loop_tries(ctx, ctx.site, opaque):
                 tree = None
                 with suppress(Diverged):
                     result = AbstractTree(ctx, self._call(fn, label.region.arguments[0]))
@@ -166,6 +169,7 @@ class _MappedCall:
             raise Diverged
         place, loop = next((k, op) for k, op in enumerate(region.ops) if op.region is label.region)
         assert isinstance(loop, ops.For)
+        loop.count = count
         shapes = [leaf.shape if isinstance(leaf, Array) else () for leaf in leaves]
         stacks = Stacks(count, [leaf.value for leaf in leaves], shapes, partial(raising, ctx))
         ctx.b.region.ops += region.ops[:place]
