@@ -173,6 +173,8 @@ def revalidate(ctx: Context) -> None:
     ctx.revalidations += 1
     ctx.forget_changes(DROPPED)
     take_snapshot(ctx)
+    if ctx.interceptor and not ctx.interceptor.can_resume() and EVERYTHING not in ctx.state.changed:
+        return  # the call was harmless, as `print` is
     conditions = [ctx.b.test(ops.FloatErrorsIgnored())]
     if EVERYTHING in ctx.state.changed:
         held = [value for position in ctx.position.chain() for value in position.registers.values()]

@@ -11,7 +11,7 @@ import pytest
 from gradients.differences import sample
 from gradients.routes import each_mode
 
-from jitfront import CompileError, jit, stop_gradient
+from jitfront import CompileError, explain, jit, stop_gradient
 from jitfront.amp import DynamicLossScaler, all_finite
 from jitfront.autograd import Function, Parameter, SparseGrad, Tensor, no_grad, zero_grad
 from jitfront.autograd.mode import state
@@ -476,6 +476,22 @@ def test_python_is_told_of_no_grad(pair, mode):
     with pytest.raises(IndexError):
         jit(step, mode=mode, dynamic=True)(p, 1, 9)
     assert state.pauses == 0
+
+
+def test_a_loop_of_steps_can_print(mode, capsys):
+    def train(model):
+        for epoch in range(4):
+            loss = model.loss()
+            if epoch % 2:
+                print(f"{epoch}: {loss:.4f}", round(loss.item(), 4))
+            zero_grad(model.parameters)
+            loss.backward()
+            descend(model.parameters)
+
+    jitted = agree(train, mode=mode)
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[:6] == lines[6:] and len(lines) == 12
+    assert [fallback.line for fallback in explain(jitted, Model()).fallbacks] == [train.__code__.co_firstlineno + 4]
 
 
 def test_a_step_runs_no_python():
