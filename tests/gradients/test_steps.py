@@ -491,7 +491,8 @@ def test_a_loop_of_steps_can_print(mode, capsys):
     jitted = agree(train, mode=mode)
     lines = capsys.readouterr().out.splitlines()
     assert lines[:6] == lines[6:] and len(lines) == 12
-    assert [fallback.line for fallback in explain(jitted, Model()).fallbacks] == [train.__code__.co_firstlineno + 4]
+    report = explain(jitted, Model())
+    assert report.kernels and [x.line for x in report.fallbacks] == [train.__code__.co_firstlineno + 4]
 
 
 def test_a_step_runs_no_python():
