@@ -21,7 +21,7 @@ from jitfront.ir.fold import compute, peek
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.hash_tables import ABSENT, DELETED
 from jitfront.ir.ops import Materialisation
-from jitfront.ir.outcome import PLAIN, Miss, float_warnings_wanted
+from jitfront.ir.outcome import PLAIN, Miss, float_warnings_wanted, special_errors_wanted
 from jitfront.ir.text import parse_type
 from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, array_type
 from jitfront.records import NamedTuple, dataclass
@@ -45,6 +45,7 @@ _QUESTIONS: dict[type[Op], Callable[..., int]] = {
     ops.Matches: lambda op, value: _matches(value, parse_type(op.type), op),
     ops.RecursionLimit: lambda op: sys.getrecursionlimit(),
     ops.FloatWarningsWanted: lambda op: float_warnings_wanted(),
+    ops.SpecialErrorsWanted: lambda op: special_errors_wanted(),
     ops.FloatErrorsIgnored: lambda op: set(np.geterr().values()) <= {"ignore", "warn"},
     **dict.fromkeys((ops.TryEnd, ops.StackIsLow, ops.Outdated), lambda *_: False),
 }

@@ -68,6 +68,7 @@ _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
     "multiply_overflows": _overflows(operator.mul),
     "erf": np.vectorize(math.erf, [float]),
     "erfc": np.vectorize(math.erfc, [float]),
+    **{f"i{order}e": functools.partial(special_values.scaled_bessel, order) for order in (0, 1)},
     "erfcx": np.vectorize(special_values.erfcx, [float]),
     "lgamma": np.vectorize(special_values.lgamma, [float]),
     **{

@@ -288,7 +288,7 @@ class Gufunc(Op, effect=_WRITES):
     aligned. The output may have one more axis in front, along which the loop then runs, and so may the inputs. Several
     outputs are the rows of `array`, or for a factorisation its blocks (`packing.py`).
 
-    The last three attributes are for the derivative of a factorisation alone (`autodiff/factorisations.py`).
+    The last four attributes are for the derivative of a factorisation alone (`autodiff/factorisations.py`).
     """
 
     array: Value
@@ -297,6 +297,7 @@ class Gufunc(Op, effect=_WRITES):
     single: bool | None = None  # whether the input has been widened from single precision
     symmetric: bool | None = None  # whether its users treat all bases of an eigenspace alike
     unread: int | None = None  # a bit for each block whose derivative nothing needs
+    phased: bool | None = None  # whether its users plainly depend on the phases of complex vectors
 
 
 # Lists. Indices are already checked.
@@ -705,6 +706,10 @@ class FloatErrorsIgnored(Op, effect=_READS):
 
 class FloatWarningsWanted(Op, effect=_READS):
     """Whether a filter makes a RuntimeWarning an error or always shows it, and `numpy.errstate` does not ignore all."""
+
+
+class SpecialErrorsWanted(Op, effect=_READS):
+    """Whether `scipy.special.errstate` heeds any kind of error but a lack of memory. SciPy has been imported."""
 
 
 class RecursionLimit(Op, effect=_READS, inert=True):

@@ -42,6 +42,12 @@ def float_warnings_wanted() -> bool:
     return False
 
 
+def special_errors_wanted() -> bool:
+    """The value of `ops.SpecialErrorsWanted` now."""
+    actions = sys.modules["scipy.special._ufuncs"].geterr()
+    return any(action != "ignore" for kind, action in actions.items() if kind != "memory")
+
+
 class RunPlain(enum.Enum):
     """The graph reached `plain`: the caller runs the plain function."""
 

@@ -37,6 +37,7 @@ Function = Literal[
     "strict_arccos", "strict_arctan", "strict_arcsinh", "strict_arccosh", "strict_arctanh", "strict_exp2",
     "strict_expm1", "strict_log2", "strict_log10", "strict_log1p", "strict_cbrt", "strict_erf", "strict_erfc",
     "strict_arctan2", "strict_hypot", "erfcx", "lgamma", "digamma", "polygamma1", "polygamma2", "polygamma3",
+    "i0e", "i1e",
     "polygamma4",
 ]  # fmt: skip
 """The keys of `ELEMENTWISE`."""
@@ -75,7 +76,7 @@ ELEMENTWISE: dict[str, ScalarFunction] = {
     # Not ufuncs: as in Python's `math`.
     **_table("erf erfc", ScalarFunction(1, "f", cost=60)),
     # Not ufuncs: `exp(x * x) * erfc(x)`, and the others as in `special_values.py`.
-    **dict.fromkeys(("erfcx", *GAMMA_FAMILY), ScalarFunction(1, "f", cost=70)),
+    **dict.fromkeys(("erfcx", "i0e", "i1e", *GAMMA_FAMILY), ScalarFunction(1, "f", cost=70)),
     # Not ufuncs: whether the exact result of two i64 lies outside i64.
     **_table("add_overflows subtract_overflows multiply_overflows", ScalarFunction(2, "i", "bool")),
 }

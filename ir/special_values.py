@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +17,9 @@ BERNOULLI = (
 
 FAR = 10
 """From here on, the asymptotic series of `lgamma` and its derivatives reach full precision."""
+
+
+BESSEL_FAR = 20
 
 
 def asymptotic_terms(order: int) -> list[float]:
@@ -51,6 +57,19 @@ def polygamma(order: int, x: float) -> float:
     terms += [scale / order / far**order if order else -np.log(far), scale / 2 / far ** (order + 1)]
     terms += [term / far ** (2 * k + order) for k, term in enumerate(asymptotic_terms(order), 1)]
     return float(-sign * sum(reversed(terms)))
+
+
+def bessel_terms(order: int) -> tuple[list[float], list[float]]:
+    """Of `i0` or `i1`: the power series in `x * x`, and the asymptotic one in `1 / x`. They meet at `BESSEL_FAR`."""
+    near = [0.5 ** (2 * k + order) / (math.factorial(k) * math.factorial(k + order)) for k in range(35)]
+    ratios = (((2 * k - 1) ** 2 - 4 * order) / (8 * k) for k in range(1, 24))
+    return near, list(itertools.accumulate(ratios, operator.mul, initial=1 / math.sqrt(2 * math.pi)))
+
+
+def scaled_bessel(order: int, x: Any) -> Any:
+    (near, far), size = bessel_terms(order), np.abs(x, dtype=float)
+    small = np.polyval(near[::-1], size * size) * np.exp(-size) * size**order
+    return np.where(size < BESSEL_FAR, small, np.polyval(far[::-1], 1 / size) / np.sqrt(size)) * np.sign(x) ** order
 
 
 def erfcx(x: float) -> float:

@@ -57,6 +57,7 @@ _FIXED: dict[type[Op], Signature] = {
     ops.Delete: ([OBJECT, I64], []),
     ops.MayFinalise: ([OBJECT], [BOOL]),
     **dict.fromkeys((ops.FloatErrorsIgnored, ops.FloatWarningsWanted, ops.StackIsLow), ([], [BOOL])),
+    ops.SpecialErrorsWanted: ([], [BOOL]),
     ops.RecursionLimit: ([], [I64]),
     ops.TakeError: ([], [OBJECT]),
     **dict.fromkeys((ops.TryBegin, ops.Poll, ops.CheckSignals, ops.DeferSignals, ops.ResumeSignals), ([], [])),

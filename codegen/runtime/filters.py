@@ -1,10 +1,10 @@
-"""Reads the filters of Python's `warnings`."""
+"""Reads the filters of Python's `warnings`, and what `scipy.special` does about errors."""
 
 from __future__ import annotations
 
 from jitfront.codegen.runtime import frames, objects
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import c, c_int, inline, provided, word
+from jitfront.codegen.runtime.machine import c, c_int, inline, provided, stack, word
 
 NAMESPACE, NAME, SEEN, ANSWER = range(4)  # the words of `provided.filters`. SEEN is a tuple of those last read
 ACTION, MESSAGE, CATEGORY, MODULE, LINE, FIELDS = range(6)
@@ -21,6 +21,24 @@ def float_warnings_wanted(frame: int) -> int:
     if count != word[seen + at.LENGTH] or c_int.memcmp(word[filters + at.LIST_ITEMS], seen + at.TUPLE_ITEMS, 8 * count):
         answer = _read_again(filters)
     return objects.errstate_modes() if answer else 0
+
+
+def special_errors_wanted(frame: int) -> int:
+    """SciPy exports no symbol for its thread-local state, so this calls `geterr`."""
+    frames.hold_gil(frame)
+    module = c.PyDict_GetItemString(c.PyImport_GetModuleDict(), "scipy.special._ufuncs")
+    geterr = c.PyDict_GetItemString(c.PyModule_GetDict(module), "geterr") if module else 0
+    actions = c.PyObject_CallNoArgs(geterr) if geterr else 0
+    if not actions:
+        c.PyErr_Clear()
+        return 1
+    place, kind, action = stack(1), stack(1), stack(1)
+    word[place] = wanted = 0
+    while c_int.PyDict_Next(actions, place, kind, action):
+        if not _is(word[action], "ignore") and not _is(word[kind], "memory"):
+            wanted = 1
+    c.Py_DecRef(actions)
+    return wanted
 
 
 def _read_again(filters: int) -> int:

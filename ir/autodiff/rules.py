@@ -199,6 +199,8 @@ SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "erf": lambda d, x, r: (d * (call("exp", -(x * x)) * _ERF_SLOPE),),
     "erfc": lambda d, x, r: (d * (call("exp", -(x * x)) * -_ERF_SLOPE),),
     "erfcx": _erfcx,
+    "i0e": lambda d, x, r: (d * (call("i1e", x) - call("sign", x) * r),),
+    "i1e": lambda d, x, r: (d * (call("i0e", x) - where(abs(x) < 1e-30, 0.5, r / x) - call("sign", x) * r),),
     **{name: _with_slope(slope) for name, slope in itertools.pairwise(GAMMA_FAMILY)},
     "exp2": lambda d, x, r: (d * (r * _LN2),),
     "expm1": lambda d, x, r: (d * call("exp", x),),

@@ -89,8 +89,6 @@ LOOP_RULES: dict[str, Rule] = {
     "i0": lambda f, x, r: f("i1", x),
     "i1": lambda f, x, r: _neighbours(f, "iv", 1, x),
     "iv": lambda f, order, x, r: _neighbours(f, "iv", order, x),
-    "i0e": lambda f, x, r: f("i1e", x) - call("sign", x) * r,
-    "i1e": lambda f, x, r: _neighbours(f, "ive", 1, x) - call("sign", x) * r,
     "ive": lambda f, order, x, r: _neighbours(f, "ive", order, x) - call("sign", x) * r,
     "k0": lambda f, x, r: -f("k1", x),
     "k1": lambda f, x, r: -_neighbours(f, "kv", 1, x),

@@ -35,6 +35,7 @@ class Expects(enum.Enum):
     NO_OWN_ATTRIBUTE = "{source}", "has no {expected} of its own", ""
     COPY_APART = "the arrays of a copy", "are apart", ""
     ELEMENTS = "the elements of an array that it writes", "are {state}", "{expected}"  # "apart" or "overlapping"
+    SPECIAL_ERRORS = "scipy.special.errstate", "{state}", "{expected} errors"  # "heeds" or "ignores"
     MEMORY_ORDER = "the memory order of an array made at line {line}", "is {state}", "the axis order {expected}"
     EINSUM_PLAN = "the plan of the einsum at line {line}", "is {state}", "the axis order {expected}"
 

@@ -228,6 +228,7 @@ _TESTS: dict[type[Op], float] = {
     ops.Unchanged: 10.0,
     ops.FloatErrorsIgnored: 15.0,
     ops.FloatWarningsWanted: 25.0,
+    ops.SpecialErrorsWanted: 700.0,
 }
 _ON_TEXT = {"append": 12.0, "append_character": 2.0, "character": 2.0, "equal": 2.0, "hash": 1.0}
 _NUMBER, _NUMPY_NUMBER, _ARRAY = 12.0, 30.0, 60.0  # to box one

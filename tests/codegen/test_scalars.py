@@ -13,7 +13,7 @@ from jitfront.ir.scalar_functions import GAMMA_FAMILY
 from jitfront.ir.types import BOOL, C128, F32, F64, I64, SCALAR_TYPES, scalar_type
 
 APPROXIMATE = {name for name, rule in ELEMENTWISE.items() if rule.cost in (25, 60, 80)} - {"nextafter"}
-SPECIAL = ("erfcx", *GAMMA_FAMILY)
+SPECIAL = ("erfcx", "i0e", "i1e", *GAMMA_FAMILY)
 APPROXIMATE_IF_COMPLEX = {"multiply", "divide", "absolute", "sign", "sqrt"}
 
 

@@ -106,3 +106,36 @@ def test_a_formula_gives_no_warnings_and_compiles_under_a_handler():
             return None
 
     agree(f, (np.array([0, 1, -1e200]),))
+
+
+def repeated(x):
+    total = 0.0
+    for item in x:
+        total += special.logit(item)
+    return total
+
+
+@pytest.mark.parametrize("function", [lambda x: special.logit(x) + 1, lambda x: special.logit(x[0]), repeated])
+def test_errstate_holds(function):
+    jitted, x = jit(function, fullgraph=True), np.array([0, 0.5])
+    for _ in range(2):
+        np.testing.assert_array_equal(jitted(x), function(x))
+        with special.errstate(singular="raise"), pytest.raises(special.SpecialFunctionError):
+            jitted(x)
+        with special.errstate(singular="warn"), pytest.warns(special.SpecialFunctionWarning):
+            jitted(x)
+
+
+def test_errstate_holds_where_the_function_sets_it():
+    def f(x, action):
+        before = special.ndtr(x)
+        old = special.seterr(domain=action[0])
+        try:
+            return before + special.ndtr(x)
+        except special.SpecialFunctionError:
+            return -x
+        finally:
+            special.seterr(**old)
+
+    x = np.array([0, np.nan])
+    agree(f, (x, ["ignore"]), (x, ["raise"]), fullgraph=False)

@@ -131,7 +131,8 @@ def test_scipys_solvers():
             solvers.solve(positive, b, True, assume_a="pos"),
         )
         triangular = solvers.solve_triangular(a, b, "T", lower=True, unit_diagonal=True)
-        return np.stack([*by_factors, triangular, solvers.inv(a) @ solvers.cholesky(positive)[1]]) @ b
+        columns = solvers.solve_triangular(a, a.T)[0] + solvers.solve_triangular(a, b)
+        return np.stack([*by_factors, triangular + columns, solvers.inv(a) @ solvers.cholesky(positive)[1]]) @ b
 
     assert slopes(compiled(function, MODES[0]), random(3, 3)) == "rrrr"
 

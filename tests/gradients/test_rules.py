@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")  # 
 
 X, Y = sample(5, low=-0.9, high=0.9), sample(5, seed=1, low=-0.9, high=0.9)
 SHIFTS = dict.fromkeys(("sqrt", "log", "log2", "log10", "power", "arccosh"), 2)
-UFUNCS = sorted({*SCALAR_RULES, *STEPS} - {"select", "cast", "erf", "erfc", "erfcx", *GAMMA_FAMILY})
+UFUNCS = sorted({*SCALAR_RULES, *STEPS} - {"select", "cast", "erf", "erfc", "erfcx", "i0e", "i1e", *GAMMA_FAMILY})
 
 
 def test_every_float_operation_is_accounted_for():

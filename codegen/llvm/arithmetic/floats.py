@@ -58,7 +58,7 @@ def _special(name: str, x: Lanes) -> Lanes:
 
 FLOAT: dict[str, Callable[..., Lanes]] = {
     **{name: partial(_math, name) for name in C_NAMES},
-    **{name: partial(_special, name) for name in ("erfcx", *GAMMA_FAMILY)},
+    **{name: partial(_special, name) for name in ("erfcx", "i0e", "i1e", *GAMMA_FAMILY)},
     "add": partial(_basic, "fadd"),
     "subtract": partial(_basic, "fsub"),
     "multiply": partial(_basic, "fmul"),

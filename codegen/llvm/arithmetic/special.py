@@ -1,4 +1,4 @@
-"""The logarithm of the gamma function, its derivatives, and the scaled error function, as straight-line code."""
+"""The logarithm of the gamma function, its derivatives, and scaled error and Bessel functions, as straight-line code."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from jitfront.codegen.llvm.arithmetic.series import Series, polynomial
 from jitfront.codegen.llvm.arithmetic.strict import branching
 from jitfront.ir import special_values
 from jitfront.ir.scalar_functions import GAMMA_FAMILY
-from jitfront.ir.special_values import FAR
+from jitfront.ir.special_values import BESSEL_FAR, FAR
 
 _NEAR_TWO = Series(lambda n: special_values.polygamma(n, 2) / math.factorial(n + 1), -0.5, 0.5, 18, 18)
 """`lgamma(2 + t) / t`."""
@@ -103,10 +103,23 @@ def _erfcx(x: Lanes) -> Lanes:
     return usual.unless(x < 0, lambda: math_functions.apply("exp", x * x).fma(2, -usual), rare=False)
 
 
+def _scaled_bessel(order: int, x: Lanes) -> Lanes:
+    (near, far), size = special_values.bessel_terms(order), abs(x)
+    small = polynomial(near, x * x) * math_functions.apply("exp", -size)
+
+    def large() -> Lanes:
+        inverse = 1 / size
+        found = polynomial(far, inverse) * inverse.intrinsic("sqrt")
+        return (x < 0).where(-found, found) if order else found
+
+    return (small * x if order else small).unless(size > BESSEL_FAR, large, rare=False)
+
+
 _FORMULAS: dict[str, Callable[[Lanes], Lanes]] = {
     **{name: partial(_polygamma, order) for order, name in enumerate(GAMMA_FAMILY[1:])},
     "lgamma": _lgamma,
     "erfcx": _erfcx,
+    **{f"i{order}e": partial(_scaled_bessel, order) for order in (0, 1)},
 }
 
 

@@ -35,6 +35,7 @@ _ROUTINES: dict[type[Op], Callable[..., int]] = {  # for the operations that onl
     ops.Equals: objects.equals,
     ops.FloatErrorsIgnored: objects.float_errors_ignored,
     ops.FloatWarningsWanted: filters.float_warnings_wanted,
+    ops.SpecialErrorsWanted: filters.special_errors_wanted,
     ops.RecursionLimit: frames.recursion_limit,
     ops.StackIsLow: frames.stack_is_low,
 }

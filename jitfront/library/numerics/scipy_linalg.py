@@ -33,8 +33,19 @@ def _checked(a: Any, check_finite: Any, ranks: Any = (2,)) -> Any:
     return a
 
 
-def _triangle(a: Any, lower: Any) -> Any:
-    return np.tril(a) if constant(lower, "lower") else np.triu(a)
+def _substituted(a: Any, b: Any, lower: bool) -> Any:
+    """The solution for one triangle of `a`. For many columns, LAPACK's speed makes up for a needless factorisation."""
+    if a.shape != (len(b), len(b)):
+        raise ValueError("expected a square matrix with as many rows as the right-hand side")
+    if b.ndim == 2:
+        return np.linalg.solve(np.tril(a) if lower else np.triu(a), b)
+    if (np.diagonal(a) == 0).any():
+        raise np.linalg.LinAlgError("singular matrix")
+    x = np.zeros(len(b), np.result_type(a.dtype, b.dtype, np.float32))
+    rows, targets, found = (a, b, x) if lower else (a[::-1, ::-1], b[::-1], x[::-1])
+    for k in range(len(b)):
+        found[k] = (targets[k] - (rows[k, :k] * found[:k]).sum()) / rows[k, k]
+    return x
 
 
 def _cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
@@ -46,9 +57,9 @@ def _cho_factor(a: Any, lower: Any = False, overwrite_a: Any = False, check_fini
 
 
 def _cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Any:
-    factor = _triangle(_checked(c_and_lower[0], check_finite), c_and_lower[1])
-    lower = factor if c_and_lower[1] else factor.T.conj()
-    return np.linalg.solve(lower.T.conj(), np.linalg.solve(lower, _checked(b, check_finite, (1, 2))))
+    factor = _checked(c_and_lower[0], check_finite)
+    lower = factor if constant(c_and_lower[1], "lower") else factor.T.conj()
+    return _substituted(lower.T.conj(), _substituted(lower, _checked(b, check_finite, (1, 2)), True), False)
 
 
 def _solve_triangular(
@@ -60,12 +71,12 @@ def _solve_triangular(
     overwrite_b: Any = False,
     check_finite: Any = True,
 ) -> Any:
-    a = _triangle(_checked(a, check_finite), lower)
+    a = _checked(a, check_finite)
     if constant(trans, "trans") not in (0, 1, 2, "N", "T", "C"):
         unsupported(Reason.OPTION, "this `trans`")
     a = np.where(np.eye(len(a), dtype=bool), 1, a) if unit_diagonal else a
     a = a if trans in (0, "N") else a.T if trans in (1, "T") else a.T.conj()
-    return np.linalg.solve(a, _checked(b, check_finite, (1, 2)))
+    return _substituted(a, _checked(b, check_finite, (1, 2)), bool(constant(lower, "lower")) == (trans in (0, "N")))
 
 
 def _solve(a: Any, b: Any, lower: Any = False, *, check_finite: Any = True, assume_a: Any = None) -> Any:

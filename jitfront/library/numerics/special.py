@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
 from jitfront.ir.graph import Value
+from jitfront.ir.outcome import special_errors_wanted
 from jitfront.ir.terms import given
 from jitfront.ir.types import F64
 from jitfront.library.arrays.foreign_ufuncs import apply_foreign
@@ -28,11 +30,15 @@ from jitfront.library.primitives import (
 )
 from jitfront.specialise import calls
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context, is_final
+from jitfront.specialise.assumptions import any_changed
+from jitfront.specialise.context import Context, has_python, is_final
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.naming import unsupported_call
+from jitfront.specialise.raising import under_handler
 from jitfront.specialise.registry import intrinsic, rule
-from jitfront.specialise.state import overriding
-from jitfront.specialise.values import Abstract, Array, Const, lift
+from jitfront.specialise.side_exits import can_exit, exit_unless
+from jitfront.specialise.state import EVERYTHING, overriding
+from jitfront.specialise.values import Abstract, Array, Const, as_scalar, lift
 
 
 @rule(calls.call_special)
@@ -42,7 +48,8 @@ def call_special(ctx: Context, function: Const, /, *arguments: Abstract, **keywo
         if name not in _FUNCTIONS:
             raise Unsupported(unsupported_call(function.value))
         return ctx.call(Const(_FUNCTIONS[name]), *arguments, **keywords)
-    if (formula := FUSED.get(name) or (None if is_final(ctx) else ON_DEMAND.get(name))) is None:
+    formula = FUSED.get(name) or (None if is_final(ctx) else ON_DEMAND.get(name))
+    if formula is None or (has_python(ctx) and not _may_replace_loop(ctx, arguments)):
         return apply_foreign(ctx, ufunc, arguments, keywords)
 
     def compute(*operands: Value) -> Value:
@@ -52,6 +59,25 @@ def call_special(ctx: Context, function: Const, /, *arguments: Abstract, **keywo
 
     with overriding(ctx.b, checks=None):  # SciPy gives none of NumPy's warnings
         return apply_foreign(ctx, ufunc, arguments, keywords, compute)
+
+
+def _may_replace_loop(ctx: Context, arguments: Sequence[Abstract]) -> bool:
+    """A formula reports no errors, so SciPy must be ignoring them. To ask costs as much as one call of a ufunc."""
+    is_repeated = any(position.activation.open_loops for position in ctx.position.chain())
+    are_numbers = all(map(as_scalar, arguments)) and not under_handler(ctx)
+    if are_numbers and not is_repeated:
+        return False
+    if not any_changed(ctx, EVERYTHING):
+        entry, wanted = ctx.entry, special_errors_wanted()
+        asked = entry.recall(ops.SpecialErrorsWanted) or entry.test(ops.SpecialErrorsWanted())
+        entry.remember(ops.SpecialErrorsWanted, asked)
+        expected = EntryGuard(Expects.SPECIAL_ERRORS, None, "heeds" if wanted else "ignores")
+        entry.guard(asked if wanted else entry.invert(asked), expected)
+        return not wanted
+    if are_numbers or not can_exit(ctx):
+        return False
+    exit_unless(ctx, ctx.b.invert(ctx.b.test(ops.SpecialErrorsWanted())), Reason.WARNING)
+    return True
 
 
 @intrinsic

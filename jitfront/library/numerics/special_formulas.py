@@ -147,7 +147,7 @@ FUSED: dict[str, Formula] = {
     "exprel": _exprel,
     "huber": _huber,
 }
-"""These are always used. They are within a few ULP of SciPy's loops, which report no poles or overflows for them."""
+"""These are within a few ULP of SciPy's loops, and take their place in plain code too."""
 
 ON_DEMAND: dict[str, Formula] = {
     "gammaln": lgamma,
@@ -161,6 +161,8 @@ ON_DEMAND: dict[str, Formula] = {
     "boxcox1p": lambda x, power: _growth(power, log1p(x)),
     "inv_boxcox": lambda x, power: exp(_time(power, x)),
     "inv_boxcox1p": lambda x, power: expm1(_time(power, x)),
+    "i0e": functools.partial(call, "i0e"),
+    "i1e": functools.partial(call, "i1e"),
     "cbrt": functools.partial(call, "cbrt"),
     "exp2": functools.partial(call, "exp2"),
 }
