@@ -149,7 +149,7 @@ class _Leaks:
         if leak.holder is None or _access(op) == ANYTHING:
             return True
         if isinstance(op, ops.Read) and leak.name and (op.kind == "global" or _is_namespace(leak.holder)):
-            return True  # functions and modules share their globals
+            return True  # functions and modules share globals, and instances and subclasses share a class
         is_deep, is_read = leak.name is None, isinstance(op, ops.Read)
         return any(
             self._leads_to(x, leak.holder, is_read) or (is_deep and self._leads_to(leak.holder, x))
@@ -321,7 +321,7 @@ def _refers_to(start: object, target: object) -> bool:
 
 
 def _is_namespace(value: Value) -> bool:
-    return isinstance(value.op, ops.Read) and known(value.op.key) == "__globals__"
+    return isinstance(value, Constant) or (isinstance(value.op, ops.Read) and known(value.op.key) == "__globals__")
 
 
 def _access(op: Op) -> tuple[str | int, ...] | None:

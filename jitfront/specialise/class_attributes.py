@@ -15,17 +15,16 @@ from jitfront.ir.graph import Value
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.assumptions import any_changed
 from jitfront.specialise.builders import ObjectBuilder
-from jitfront.specialise.context import Context, Watched, has_python
+from jitfront.specialise.context import Context, Watched
 from jitfront.specialise.decisions import insist_on
 from jitfront.specialise.entry_guards import pin
-from jitfront.specialise.external_writes import note_written
+from jitfront.specialise.external_writes import call_setter, note_written
 from jitfront.specialise.externals import fixed_object, frozen_example, read, read_watched, source_at
 from jitfront.specialise.guards import EntryGuard
-from jitfront.specialise.materialise import pycall
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.state import EVERYTHING
-from jitfront.specialise.values import MISSING, Abstract, Const, External, Virtual, class_of, is_data, options_of
+from jitfront.specialise.values import MISSING, Abstract, Const, External, class_of, is_data, options_of
 
 _CLASS_VARIABLE = "is assigned on a class"  # with a name, in `Decisions.fixed`
 
@@ -104,11 +103,11 @@ def write_class_variable(ctx: Context, cls: type, name: str, value: Abstract) ->
     """Only a number may replace a number, since anything else could change what an access to the name means."""
     is_plain = type(cls) in (type, abc.ABCMeta) and not is_standard(cls.__module__) and not name.startswith("__")
     classes = {type(vars(cls).get(name)), *map(class_of, options_of(value))}
-    if not is_plain or not classes <= {int, float} or not has_python(ctx) or ctx.policy.frozen is not None:
+    if not is_plain or not classes <= {int, float} or ctx.policy.standalone or ctx.policy.frozen is not None:
         raise Unsupported(Reason.SET_ATTRIBUTE(name, Const(cls)))
     insist_on(ctx.decisions.fixed, {(_CLASS_VARIABLE, name)})
     read_class_variable(ctx, cls, name)
     note_written(ctx, holder := fixed_object(ctx, cls), name, value)
-    pycall(ctx, Virtual(setattr, (holder, Const(name), value)))
+    call_setter(ctx, setattr, (holder, Const(name), value))
     ctx.side_effect()
     ctx.note_changes(name)

@@ -79,12 +79,17 @@ def write(
             ctx.b.test(ops.MayFinalise(dropped))
     elif ctx.holds_finalisers and setter is not list.append:  # a deque drops what has just been read
         subjects += (DROPPED, EVERYTHING)
+    call_setter(ctx, setter, operands)
+    ctx.side_effect()
+    ctx.note_changes(*subjects)
+
+
+def call_setter(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...]) -> None:
+    """A transform is told where it stores."""
     call = pycall(ctx, Virtual(setter, operands)).op
     if ctx.transforms and isinstance(call, ops.Pycall) and isinstance(holder := operands[0], External | Object):
         name = operands[1].value if len(operands) == 3 and isinstance(operands[1], Const) else None
         call.access = ops.STORE, call.values.index(holder.value), name if isinstance(name, str) else ""
-    ctx.side_effect()
-    ctx.note_changes(*subjects)
 
 
 def _would_notice_late(ctx: Context, holder: Abstract) -> bool:

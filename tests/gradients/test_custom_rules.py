@@ -7,8 +7,10 @@ import pytest
 from gradients.differences import sample
 from numpy.testing import assert_allclose
 
-from jitfront import CompileError, explain, grad, jit, jvp, value_and_grad, vjp
+from jitfront import CompileError, explain, grad, hessian, jacobian, jit, jvp, value_and_grad, vjp, vmap
 from jitfront.autograd import Function, Parameter, SparseGrad, Tensor
+
+pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")  # the cases make classes of their own
 
 X, V = sample(4), sample(4, seed=1)
 
@@ -55,6 +57,20 @@ def test_both_directions_and_second_derivatives(mode):
     assert_allclose(jvp(grad(f), (X,), (V,))[1], 4 * np.exp(X) * V)
     f(tensor := Parameter(X.copy())).backward()
     assert_allclose(tensor.grad, 2 * np.exp(X))
+
+
+def test_batches_and_jacobians(mode):
+    def doubled(x):
+        return Exp.apply(x, 2)
+
+    @jit(mode=mode, fullgraph=True)
+    def f(x, rows):
+        by_row = vmap(grad(lambda row: doubled(row).sum()))(rows), grad(lambda all: vmap(doubled)(all).sum())(rows)
+        return by_row, jacobian(doubled)(x), hessian(lambda x: doubled(x).sum())(x), jacobian(Root.apply)(x)
+
+    (by_row, first, second, without_jvp), z = f(X, rows := sample(3, 4)), root_by_bisection(X)
+    assert_allclose(by_row, [2 * np.exp(rows)] * 2)
+    assert_allclose([first, second / 2, without_jvp], [np.diag(2 * np.exp(X))] * 2 + [np.diag(1 / (3 * z * z + 1))])
 
 
 def test_in_loops_and_branches(mode):

@@ -5,7 +5,7 @@ import pytest
 from gradients.differences import sample
 from numpy.testing import assert_allclose
 
-from jitfront import grad, jit, jvp, vjp
+from jitfront import grad, jit, jvp, vjp, vmap
 
 X, V = sample(4), sample(4, seed=1)
 
@@ -48,13 +48,14 @@ def test_it_is_differentiated(mode):
     assert_allclose(jvp(by_vjp, (X, V), (V, X))[1], expected[0] @ V + expected[1] @ X)
 
 
-def test_the_pullback_alone_is_differentiated(mode):
+def test_the_pullback_alone_is_transformed(mode):
     @jit(mode=mode, fullgraph=True)
     def f(x, v):
         _, pullback = vjp(np.sin, x)
-        return grad(lambda w: (pullback(w)[0] ** 2).sum())(v)
+        return grad(lambda w: (pullback(w)[0] ** 2).sum())(v), vmap(pullback)(np.eye(4))[0]
 
-    assert_allclose(f(X, V), 2 * np.cos(X) ** 2 * V)
+    by_v, rows = f(X, V)
+    assert_allclose([by_v, *rows], [2 * np.cos(X) ** 2 * V, *np.diag(np.cos(X))])
 
 
 def test_it_escapes_to_python(mode):

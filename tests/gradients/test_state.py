@@ -9,7 +9,7 @@ import pytest
 from gradients.differences import sample
 from numpy.testing import assert_allclose
 
-from jitfront import CompileError, grad, jit, jvp, stop_gradient, value_and_grad, vjp
+from jitfront import CompileError, grad, hessian, jit, jvp, stop_gradient, value_and_grad, vjp, vmap
 
 X, V = sample(4), sample(4, seed=1)
 LOGGER = logging.getLogger(__name__)
@@ -17,12 +17,15 @@ CALLS, LAST = 0, 0.0
 
 
 class Model:
+    calls = 0
+
     def __init__(self):
         self.mean, self.var, self.log, self.sums, self.batches = np.zeros(4), np.ones(4), [], {"loss": 0.0}, [X, V]
 
     def quiet(self, x):
         global CALLS
         CALLS += 1
+        Model.calls += 1
         total = 0.0
         for batch in self.batches:
             h = x * x * batch
@@ -49,11 +52,12 @@ ROUTES = {
     "grad": lambda f: grad(f)(X) @ V,
     "vjp": lambda f: vjp(f, X)[1](1.0)[0] @ V,
     "jvp": lambda f: jvp(f, (X,), (V,))[1],
-    "twice": lambda f: jvp(grad(f), (X,), (V,))[1] @ X,
+    "hessian": lambda f: hessian(f)(X) @ V @ X,
+    "vmap": lambda f: vmap(grad(f))(X[None])[0] @ V,
 }
 
 
-@pytest.mark.parametrize(("route", "mode"), list(zip(ROUTES, ("PSJit", "PIJit") * 2)))
+@pytest.mark.parametrize(("route", "mode"), list(zip(ROUTES, ("PSJit", "PIJit") * 3)))
 def test_state_gets_the_plain_values(route, mode, capsys, caplog):
     ours, theirs, before = Model(), Model(), CALLS
     f = jit(ours.loud, mode=mode)
@@ -62,6 +66,7 @@ def test_state_gets_the_plain_values(route, mode, capsys, caplog):
         printed = capsys.readouterr().out
         theirs.loud(X)
         assert_allclose(ours.state(), theirs.state())
+        assert Model.calls == CALLS
         assert (printed, CALLS - before, len(caplog.messages)) == (capsys.readouterr().out, 2 * call, 2 * call)
 
 
@@ -102,6 +107,8 @@ def test_a_stored_value_is_read_back(mode):
 
 
 class Box:
+    shared = 0.0
+
     def __init__(self):
         self.value, self.items, self.buffer, self.queue = 0.0, [0.0], np.zeros(4), queue.Queue()
         self.buffers, self.cursor = [self.buffer], iter(self.items)
@@ -149,6 +156,11 @@ def through_a_global(x, a, b):
     return LAST * 2
 
 
+def through_a_class(x, a, b):
+    Box.shared = float(x.sum())
+    return b.shared * 2
+
+
 def through_an_iterator(x, a, b):
     a.items[0] = x.sum()
     return next(a.cursor) * 2
@@ -176,6 +188,7 @@ def through_a_written_array(x, a, b):
         through_a_queue,
         through_text,
         through_a_global,
+        through_a_class,
         through_an_iterator,
         through_an_alias_and_a_store,
         through_a_written_array,
