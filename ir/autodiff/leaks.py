@@ -5,7 +5,7 @@ Python may derive from it is *tainted*, and a tainted value that leads to an out
 by their *paths*, the reads that led to them. What paths cannot show, such as that two lists are one, is tested at run
 time. The `access` of a `pycall` says what it may do:
 
-    READS_ONLY                 give a result that depends on all that its operands lead to
+    READS_ONLY                give a result that depends on all that its operands lead to
     (STORE, holder, name)     put its other operands in the one at `holder`, under a name or anywhere if that is ""
     none                      read, keep and change all that its operands lead to, as a library's function may
     ANYTHING                  do so to every object, as the user's own may
@@ -14,31 +14,24 @@ time. The `access` of a `pycall` says what it may do:
 
 from __future__ import annotations
 
-import gc
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from types import FunctionType, ModuleType
-from typing import Any
-
-import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.errors import GradientError
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import EXTERNAL
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative, can_vary
 from jitfront.ir.autodiff.custom import Custom
+from jitfront.ir.autodiff.leak_checks import Overlaps, are_same, is_behind, refuse_if
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.builder import known, reference
 from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.ops import ANYTHING, JOURNAL, READS_ONLY
 from jitfront.ir.structure import statements
-from jitfront.ir.types import BOOL, OBJECT, ArrayType, ListType
+from jitfront.ir.types import OBJECT, ArrayType, ListType
 from jitfront.records import NamedTuple
-
-_STEPS, _FEW = 4, 16  # for `_refers_to`
 
 Path = tuple[object, ...]
 """A value, and then the keys that were read. None is any key."""
@@ -79,9 +72,9 @@ class _Leaks:
         self._known_paths: dict[Value, set[Path]] = {}
         self._containers: dict[Value, list[tuple[Value, str]]] = defaultdict(list)
         for op in self._readers:
-            for value in _given(op) if (place := stored_at(op)) else ():
-                assert place is not None
-                self._containers[value].append(place)
+            if place := stored_at(op):
+                for value in _given(op):
+                    self._containers[value].append(place)
         self._before: dict[Op, list[Op]] = defaultdict(list)
         self._after: dict[Op, list[Op]] = defaultdict(list)
         self.leaks: dict[Leak, None] = {}
@@ -120,7 +113,7 @@ class _Leaks:
         given = _given(op)
         boxed = {self.primal.variable(x) for x in self._parts(given)}
         holders = [x for x in given if _is_object(x)]
-        shown = [(x, box) for box, places in self._containers.items() if places for x in self._parts([box])]
+        shown = [(x, box) for box in self._containers for x in self._parts([box])]
         boxed.update(self.primal.variable(x) for x, box in shown if any(self._leads_to(one, box) for one in holders))
         return [x for x in self._arrays if x in boxed or any(self._leads_to(one, x) for one in holders)]
 
@@ -197,11 +190,8 @@ class _Leaks:
             for leak in self._earlier(op, self.leaks) if any(map(matters, op.results)) else ():
                 for other in filter(_is_object, _given(op)):
                     if leak.holder is not None and self.primal.is_in_scope(leak.holder, op):
-                        self._refuse_if(
-                            self._before,
-                            op,
-                            partial(_are_same if isinstance(op, ops.Read) else _is_behind, leak.holder, other),
-                        )
+                        test = are_same if isinstance(op, ops.Read) else is_behind
+                        self._refuse_if(self._before, op, partial(test, leak.holder, other))
             for array in self._arrays_of(op) if _may_change(op) else ():
                 if array in self.activity and self.primal.is_used_after(array, op):
                     self._watch(array, op)
@@ -267,64 +257,11 @@ class _Leaks:
         refuse_if(b, condition(b))
 
 
-class Overlaps:
-    """At run time: the arrays that a call writes, and those that lead to its result, by the owner of their memory."""
-
-    def __init__(self) -> None:
-        self._written: dict[int, dict[int, tuple[Any, tuple[str, int]]]] = defaultdict(dict)
-        self._read: dict[int, dict[int, Any]] = defaultdict(dict)
-
-    def add(self, array: Any, written_at: Any, is_read: bool) -> None:
-        owner = array
-        while getattr(owner, "base", None) is not None:
-            owner = owner.base
-        written, read = self._written[id(owner)], self._read[id(owner)]
-        rivals = [
-            *(written.values() if is_read else ()),
-            *((x, written_at) for x in (read.values() if written_at else ())),
-        ]
-        for other, place in rivals:
-            if np.shares_memory(array, other):
-                raise GradientError(Reason.GRADIENT_MEMORY("an array that Python can also reach"), *place)
-        if written_at:
-            written[id(array)] = array, written_at
-        if is_read:
-            read[id(array)] = array
-
-
-def refuse_if(b: ArrayBuilder, condition: Value) -> None:
-    with b.when(condition):
-        b.emit(ops.Raise.of_call(*map(reference, (_error, *(b.location or ("?", 0))))))
-
-
-def _error(file: str, line: int) -> GradientError:
-    return GradientError(Reason.GRADIENT_RETURNS(), file, line)
-
-
-def _are_same(first: Value, second: Value, b: ArrayBuilder) -> Value:
-    return b.emit(ops.Same(first, second), BOOL).result
-
-
-def _is_behind(holder: Value, other: Value, b: ArrayBuilder) -> Value:
-    return _are_same(b.emit(ops.Box.of_call(reference(_refers_to), other, holder), OBJECT).result, reference(True), b)
-
-
-def _refers_to(start: object, target: object) -> bool:
-    """In a few steps, as an iterator or a bound method does. It stays out of namespaces and of large containers."""
-    found = [start]
-    for _ in range(_STEPS):
-        if any(x is target for x in found):
-            return True
-        small = (x for x in found if type(x) not in (list, tuple, dict, set, deque) or len(x) <= _FEW)  # type: ignore[arg-type]
-        found = gc.get_referents(*(x for x in small if not issubclass(type(x), type | ModuleType | FunctionType)))
-    return False
-
-
 def _is_namespace(value: Value) -> bool:
     return isinstance(value, Constant) or (isinstance(value.op, ops.Read) and known(value.op.key) == "__globals__")
 
 
-def _access(op: Op) -> tuple[str | int, ...] | None:
+def _access(op: Op) -> ops.Access | None:
     return op.access if isinstance(op, ops.Pycall) else READS_ONLY
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
-from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.arrays import ArrayBuilder, underlying
 from jitfront.ir.autodiff.activity import NoDerivative
 from jitfront.ir.autodiff.elements import element_of
 from jitfront.ir.autodiff.primal import DESCRIBING, Primal
@@ -46,6 +46,22 @@ def share_memory(region: Region, inputs: Sequence[Value], outputs: Sequence[Valu
             raise NoDerivative(Reason.STOPPED_WRITE(), write)
         for holder in (region, *(op.region for op in region.walk() if op.region)):
             holder.ops = [x for op in holder.ops for x in (_read_through(copy, op) if op in users else [op])]
+
+
+def drop_copies(region: Region) -> None:
+    """Once no transform is left: use the original for each stopped array that a routine reads, as that cannot fuse."""
+    read = {underlying(x) for op in statements(region) if isinstance(op, ops.Gufunc) for x in op.inputs}
+    copies = [(op, load) for x in read if (op := x.made_by(ops.Map)) and (load := _stopped_load(op))]
+    primal = Primal(region, (), ()) if copies else None
+    for copy, load in copies:
+        assert primal is not None
+        aliases, original = primal.aliases, load.array
+        sizes = original.op.sizes if isinstance(original.op, ops.WithSizes) else None
+        is_whole = (original.type, sizes, load.indices) == (copy.result.type, copy.sizes, copy.body.arguments)
+        may_overlap_write = aliases.from_python & aliases.written and aliases.from_python & aliases.buffers(original)
+        if is_whole and not may_overlap_write and primal.is_intact(copy):
+            if not primal.dependences.is_load_overwritten(load):
+                copy.become(ops.Sized(original, copy.sizes))
 
 
 def _stopped_load(op: ops.Map) -> ops.Load | None:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import DataFlow, can_vary
-from jitfront.ir.autodiff.leaks import refuse_if, stored_at
+from jitfront.ir.autodiff.leak_checks import refuse_if
+from jitfront.ir.autodiff.leaks import stored_at
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.builder import FALSE, as_value, known, placeholder
 from jitfront.ir.graph import Op, Region, Value

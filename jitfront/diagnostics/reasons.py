@@ -10,7 +10,7 @@ _ONE_TYPE = "keep each variable to one type, dtype and number of axes"
 _CONSTANT = "make it a constant, or an int argument, and not a value that is computed from data"
 _SPLIT = "mark helpers with @lazy_inline, or split the function"
 _CHECK = "check the arguments, and if Python takes them,"
-_DIFFERENTIABLE = "write this with operations that compile, or use tensors and an autograd.Function"
+_DIFFERENTIABLE = "write this with operations that compile, or give it a rule with autograd.Function"
 _RARE = "if that is common, treat the case separately before this line"
 
 
@@ -25,7 +25,7 @@ class Reason(enum.Enum):
     # Wrappers, which put a cause in its setting
     FULLGRAPH = "cannot compile {}", "{}; or drop fullgraph=True, and this part runs in Python"
     STANDALONE = "cannot compile {} without Python", "{}, since saved or built code has no Python"
-    NO_GRADIENT = "no gradient can be compiled for {}", "{}; or use tensors and an autograd.Function"
+    NO_GRADIENT = "no gradient can be compiled for {}", "{}; or give it a rule with autograd.Function"
     WHOLE_FUNCTION = "{} (the whole function runs in Python)", "{}"
     INSIDE = "{}, inside {}", "{}"
 

@@ -260,7 +260,7 @@ class Context:
         self.mapping = False  # whether this is inside the function of a `map`
         self.being_sorted: tuple[Abstract, ...] = ()  # the lists whose key functions this is inside
         self.transforms: tuple[Hashable, ...] = ()  # see `transformed_by`; the outermost first
-        self.finishers: set[Callable[[Region], None]] = set()  # each edits the finished graphs
+        self.finishers: dict[Callable[[Region], None], None] = {}  # they edit the finished graphs, in order
         self.decoded: dict[Hashable, list[Any]] = {}  # the steps of each block of the library that has been run
         self.forking_loops: set[object] = set()  # the library's loops that `straight_paths.py` could not follow
         self.argument_guards: tuple[int, int] | None = None  # the entry's operations and guards for the arguments

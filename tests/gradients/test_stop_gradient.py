@@ -39,6 +39,21 @@ def test_it_is_fused_away():
     assert len(explain(grad(stopped), X).kernels) == len(explain(grad(plain), X).kernels)
 
 
+def test_a_product_reads_the_original_unless_that_is_written():
+    def kept(w, x):
+        return (stop_gradient(w) @ x).sum()
+
+    def written(w, x):
+        copy = w * 1
+        total = kept(copy, x)
+        copy *= 2
+        return total + copy[0, 0]
+
+    w = sample(40, 40)
+    assert explain(value_and_grad(kept, (0, 1)), w, w).ir.count(" map ") == 1  # the ones that the sum gives back
+    assert_allclose(grad(written, (0, 1))(w, w)[1], w.T @ np.ones((40, 40)))
+
+
 def test_tensors(mode):
     def f(x):
         return (x * stop_gradient([x])[0]).sum()

@@ -255,7 +255,7 @@ class Application:
 
         methods = {name: closed(x) if isinstance(x, Region) else x for name, x in regions.items()}
         own = Rule(self.cls.__name__, len(inputs), len(hidden), len(outputs), methods)
-        self.ctx.finishers.add(erase_rules)
+        self.ctx.finishers[erase_rules] = None
         return b.emit(Custom(operands, own), *(x.type for x in operands[: len(given)]))
 
 

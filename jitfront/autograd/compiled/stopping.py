@@ -6,7 +6,7 @@ from jitfront.autograd import stopping
 from jitfront.autograd.compiled.tracing import may_hold_floats
 from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir.autodiff.stops import stopped
+from jitfront.ir.autodiff.stops import drop_copies, stopped
 from jitfront.library.primitives import under_gradient
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -30,5 +30,7 @@ def _stopped(ctx: Context, leaf: Abstract) -> Abstract:
         return leaf
     if not isinstance(leaf, Array | Scalar):
         raise Unsupported(Reason.NESTED(leaf, "a nesting of arrays"))
+    if not ctx.policy.standalone:  # a saved graph may be differentiated later
+        ctx.finishers[drop_copies] = None
     value = stopped(ctx.b, leaf.value)
     return Array(value, leaf.shape) if isinstance(leaf, Array) else Scalar(value, leaf.python)
