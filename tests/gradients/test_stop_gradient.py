@@ -51,7 +51,7 @@ def test_a_product_reads_the_original_unless_that_is_written():
 
     w = sample(40, 40)
     assert explain(value_and_grad(kept, (0, 1)), w, w).ir.count(" map ") == 1  # the ones that the sum gives back
-    assert_allclose(grad(written, (0, 1))(w, w)[1], w.T @ np.ones((40, 40)))
+    assert_allclose(grad(written, (0, 1))(w, w)[1], w.T @ (w > 0))
 
 
 def test_tensors(mode):
