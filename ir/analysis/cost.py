@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
@@ -23,6 +23,11 @@ _WITHOUT_VECTORS = 4  # how much longer an operation takes outside a kernel
 _MULTIPLIED_OUT = 4  # a power or a division that becomes a few products
 _ENDLESS = 1 << 40
 _FREE = (ops.Yield, ops.Stretch, ops.Broadcast, ops.Bounded, ops.Complex)
+
+
+def likely_size(rank: int) -> float:
+    """Of an axis of an array of which nothing else is known. More axes do not make an array larger than a matrix."""
+    return round(UNKNOWN_SIZE ** (2 / rank)) if rank > 2 else UNKNOWN_SIZE
 
 
 def scalar_cost(op: Op) -> int:
@@ -101,11 +106,12 @@ class Work:
 
 
 class CostModel:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, sizes: Mapping[Value, float] = {}) -> None:
+        """`sizes` are likely values that the caller knows better."""
         self.users: dict[Value, list[Op]] = {}  # of each map: the statements, once per use
         self.work: dict[Op, Work] = {}
         self.absorbed: set[Op] = set()  # the maps that are counted in the work of their only user
-        self._sizes: dict[Value, float] = {}
+        self._sizes = dict(sizes)
         kernels = []
         for statement in statements(graph.body):
             operands = statement.operands
@@ -131,6 +137,8 @@ class CostModel:
             return value.low
         if value in self._sizes:
             return self._sizes[value]
+        if dim := value.made_by(ops.Dim):
+            return min(likely_size(dim.array.array_type.rank), value.high)
         size = UNKNOWN_SIZE
         if depth and (bound := value.made_by(ops.Bounded)):
             size = self.size(bound.value, depth - 1)

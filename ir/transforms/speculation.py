@@ -6,32 +6,34 @@ only ever guarded: it is the builder that then proves checks needless.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import EXTERNAL, AliasAnalysis, is_new
-from jitfront.ir.builder import as_value, known
+from jitfront.ir.builder import TRUE, as_value, known
 from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value, walk
 from jitfront.ir.outcome import UNUSUAL
 from jitfront.ir.ranges import ORDERS, ZERO, Affine, affine, difference, fits, index_test, order_form
 from jitfront.ir.structure import index_counts, is_check, statements
 from jitfront.ir.transforms.rebuild import Rebuilder
+from jitfront.ir.transforms.versioning import SHORT_SIZE, copy_in_versions, sizes_to_version, substitute
 from jitfront.ir.types import BOOL, I64, OBJECT, U64, ArrayType
 
 _MOST_PAIRS = 256  # of arrays to compare
-_MOST_GUARDS = 64
+_MOST_GUARDS = 64  # besides those for equal sizes
 _LEAST_KERNELS = 3
 
 
-def speculate(graph: Graph, arguments: Sequence[Any] | None, tested: list[Affine] | None = None) -> Graph | None:
+def speculate(graph: Graph, arguments: Sequence[Any] | None, tested: list[Affine] | None = None, steady: Collection[Value] = ()) -> Graph | None:
     """A graph that gives `UNUSUAL` for other cases, if there is any gain.
 
-    Sizes are guessed only from `arguments`, by the signs that they give to some forms. Those go to `tested`.
+    Sizes are guessed only from `arguments`, by the signs that they give to some forms. Those go to `tested`. The
+    `steady` inputs have not been seen to change, so the graph may get a version for their values.
     """
     guarded = _guard_overlap(graph) or graph
     if arguments is not None:
-        guarded = _guard_sizes(guarded, arguments, [] if tested is None else tested) or guarded
+        guarded = _guard_sizes(guarded, arguments, [] if tested is None else tested, steady) or guarded
     return None if guarded is graph else guarded
 
 
@@ -64,7 +66,7 @@ def _guard_overlap(graph: Graph) -> Graph | None:
     return guarded if writes > 1 and test.written * len(arrays) <= _MOST_PAIRS else None
 
 
-def _guard_sizes(graph: Graph, arguments: Sequence[Any], tested: list[Affine]) -> Graph | None:
+def _guard_sizes(graph: Graph, arguments: Sequence[Any], tested: list[Affine], steady: Collection[Value]) -> Graph | None:
     entry, everything = _entry(graph), list(graph.body.walk())
     inputs = {x for op in entry for x in op.results if x.type is I64 and x.affine is None}
     if all(inputs.isdisjoint(op.operands) for op in everything[len(entry) :]):
@@ -75,18 +77,27 @@ def _guard_sizes(graph: Graph, arguments: Sequence[Any], tested: list[Affine]) -
         return None
     guesses = _Guesses(graph, inputs)
     groups = [group for op in everything for group in guesses.from_op(op)]
-    if not groups or (example := _example(graph, entry, list(inputs), arguments)) is None:
+    if not (groups or steady) or (example := _example(graph, entry, list(inputs), arguments)) is None:
         return None
 
     def holds(form: Affine) -> bool:
         tested.append(form)
         return form.constant + sum(example[x] * factor for x, factor in form.terms.items()) >= 0
 
+    def is_short(size: Value) -> bool:
+        return holds(difference(as_value(SHORT_SIZE), size)) and holds(affine(size).shifted(-1))
+
     forms = [form for group in groups if all(map(holds, group)) for form in group]
-    tightest: dict[frozenset[tuple[Value, int]], Affine] = {}
-    for form in sorted(forms, key=lambda form: form.constant):
-        tightest.setdefault(frozenset(form.terms.items()), form)
-    return _guarded_by(list(tightest.values())[:_MOST_GUARDS], graph, entry) if tightest else None
+    short = {x: example[x] for x in sizes_to_version(graph, [x for x in steady if x in inputs], is_short)}
+    tested += (affine(x).shifted(-size).times(sign) for x, size in short.items() for sign in (1, -1))
+    if not forms and not short:
+        return None
+    copier = Rebuilder(graph)
+    copier.builder.region.arguments = copier.parameters()
+    copier.copy(entry)
+    _guard_forms(copier, forms)
+    copy_in_versions(copier, graph.body.ops[len(entry) :], short)
+    return Graph(graph.name, copier.builder.region)
 
 
 def _example(graph: Graph, entry: list[Op], inputs: list[Value], arguments: Sequence[Any]) -> dict[Value, int] | None:
@@ -173,22 +184,49 @@ def _equal(a: Value, b: Value) -> list[Affine]:
     return [] if known(a) in (0, 1) or known(b) in (0, 1) else [difference(a, b), difference(b, a)]
 
 
-def _guarded_by(forms: list[Affine], graph: Graph, entry: list[Op]) -> Graph:
-    """A copy that knows, after its entry, that none of the forms is negative."""
-    copier = Rebuilder(graph)
-    builder = copier.builder
-    builder.region.arguments = copier.parameters()
-    copier.copy(entry)
-    usual = builder.all(*(builder.at_least(copier.total(form), 0) for form in forms))
-    builder.emit(ops.Guard(usual, UNUSUAL.number))
-    builder.assume(usual)
-    for form in forms:  # two sizes that are now known to be equal become one value
-        if sorted(form.terms.values()) == [-1, 1] and not form.constant and form.times(-1) in forms:
-            kept, dropped = sorted(copier.values(list(form.terms)), key=lambda x: (-x.low, x.serial))
-            for old, new in list(copier.new.items()):
-                if new is dropped:
-                    copier.new[old] = kept
-                elif isinstance(new.type, ArrayType) and dropped in (shape := builder.shape(new)):
-                    copier.new[old] = builder.sized(new, [kept if size is dropped else size for size in shape])
-    copier.copy(graph.body.ops[len(entry) :])
-    return Graph(graph.name, builder.region)
+def _guard_forms(copier: Rebuilder, forms: list[Affine]) -> None:
+    """Have the rest of the copy know that none of the forms is negative. Sizes that are equal become one value."""
+    builder, equal = copier.builder, _equal_sizes(forms)
+
+    def guard(conditions: Iterable[Value]) -> None:
+        if (usual := builder.all(*conditions)) != TRUE:
+            builder.emit(ops.Guard(usual, UNUSUAL.number))
+            builder.assume(usual)
+
+    renamed = {copier.value(dropped): copier.value(kept) for dropped, kept in equal.items()}
+    renamed = {dropped: kept for dropped, kept in renamed.items() if not isinstance(dropped, Constant)}
+    guard(builder.equal(copier.value(dropped), copier.value(kept)) for dropped, kept in equal.items())
+    substitute(copier, renamed)
+    tightest: dict[frozenset[tuple[Value, int]], Affine] = {}
+    for form in sorted((_renamed(form, equal) for form in forms), key=lambda form: form.constant):
+        if form.terms and fits(form.bounds()):
+            tightest.setdefault(frozenset(form.terms.items()), form)
+    guard(builder.at_least(copier.total(form), 0) for form in list(tightest.values())[:_MOST_GUARDS])
+
+
+def _equal_sizes(forms: list[Affine]) -> dict[Value, Value]:
+    """For each input that the forms make equal to others or to a constant, the one value that stands for them all."""
+    keys = {(frozenset(form.terms.items()), form.constant) for form in forms}
+    parent: dict[Value, Value] = {}
+
+    def root(size: Value) -> Value:
+        while size in parent:
+            size = parent[size]
+        return size
+
+    for form in forms:
+        if (frozenset(form.times(-1).terms.items()), -form.constant) not in keys:
+            continue
+        factors = sorted(form.terms.values())
+        if factors == [1] or (factors == [-1, 1] and not form.constant):
+            pair = map(root, [*form.terms, as_value(-form.constant)][:2])
+            kept, dropped = sorted(pair, key=lambda x: (not isinstance(x, Constant), -x.low, x.serial))
+            if kept != dropped:
+                parent[dropped] = kept
+    return {size: root(size) for size in parent}
+
+
+def _renamed(form: Affine, equal: dict[Value, Value]) -> Affine:
+    for size in filter(equal.__contains__, list(form.terms)):
+        form = form.plus(difference(equal[size], size), form.terms[size])
+    return form

@@ -36,7 +36,9 @@ def compile_variant(
     specialised = time.perf_counter()
     if speculates:
         tested: list[Affine] = []
-        usual = speculate(found.graph, None if policy.specs else bound, tested)  # a signature promises one compilation
+        steady = [x for x, source in found.symbols.items() if policy.generalise_all and source not in history.changes]
+        example = None if policy.specs else bound  # a signature promises one compilation
+        usual = speculate(found.graph, example, tested, steady)
         found.provenance.valued += _questions_for(tested, found)
         found = found._replace(graph=usual or found.graph)
     graph = optimise(found.graph, check=switches.checking)

@@ -4,6 +4,9 @@ import numpy as np
 from oracle import agree
 
 from jitfront import Spec, explain, jit
+from jitfront.dispatch import compiler
+from jitfront.ir.text import to_text
+from jitfront.specialise.policy import History, Policy
 
 random = np.random.default_rng(0).random
 
@@ -34,6 +37,48 @@ def test_unusual_calls_are_right_and_not_counted(mode):
     agree(smooth, usual, overlapping, *others, usual, modes=[mode], dynamic=True)
     agree(smooth, overlapping, usual, modes=[mode])
     assert jit(smooth, mode=mode, fullgraph=True, dynamic=True).cache_info().compiles == 1
+
+
+def spread(points, weights):
+    centred = points - weights @ points
+    return np.sqrt((centred * centred).sum(axis=1)), centred.max(axis=0), centred.min(axis=0)
+
+
+def test_short_sizes_get_a_version_and_others_still_share_the_code(mode):
+    calls = [(random(shape), random(shape[0])) for shape in [(40, 3), (70, 3), (40, 4), (3, 40), (1, 1)]]
+    agree(spread, *calls, modes=[mode], dynamic=True)
+    compiled = jit(spread, mode=mode, fullgraph=True, dynamic=True)
+    (variant,) = compiled._cache.variants
+    assert variant.general is None
+    graph = explain(compiled, *calls[0]).ir
+    assert graph.count("return ") == 2 and "reduce 3 " in graph
+
+
+def speculated(function, *arguments):
+    bound = (function, *arguments)
+    found = compiler.specialise(bound, Policy(True, "PSJit", True, True, lambda: None), History())
+    return to_text(compiler.speculate(found.graph, bound, steady=list(found.symbols)) or found.graph)
+
+
+def test_long_sizes_and_little_work_get_no_version():
+    assert speculated(spread, random((40, 17)), random(40)).count("return ") == 1
+    assert speculated(lambda a: (a * 2 + 1) * a, random(3)).count("return ") == 1
+
+
+def test_any_number_of_equal_sizes_become_one():
+    def steps(weights, slopes):
+        return [w - 0.1 * slope for w, slope in zip(weights, slopes)]
+
+    graph = speculated(steps, *(tuple(random((20, 17 + k)) for k in range(20)) for _ in range(2)))
+    assert "stretch" not in graph and "broadcast" not in graph and "raise" not in graph
+
+
+def test_a_size_that_must_equal_a_constant_becomes_it():
+    def shifted(points):
+        return (points + np.arange(20.0)) * 2
+
+    assert ", 20 (" in speculated(shifted, random((30, 20)))
+    agree(shifted, *((random(shape),) for shape in [(30, 20), (5, 20), (5, 1), (5, 2)]), modes=["PSJit"], dynamic=True)
 
 
 def test_what_is_false_of_the_first_call_is_not_guessed():
