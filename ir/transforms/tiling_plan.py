@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from jitfront.ir import ops
-from jitfront.ir.analysis.cost import LONG_WORK, UNKNOWN_SIZE, most_work, repeats
+from jitfront.ir.analysis.cost import LONG_WORK, likely_size, most_work, repeats
 from jitfront.ir.analysis.dependence import Access, accesses
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.ranges import affine
@@ -137,7 +137,8 @@ class TilingPlan:
     def _bytes(self, array: Value) -> float:
         maker, type = array.op, array.array_type
         sizes = maker.sizes if isinstance(maker, (ops.Map, ops.Alloc, ops.Reshape)) else self.fixed_shapes.get(array)
-        return type.element.itemsize * (UNKNOWN_SIZE**type.rank if sizes is None else self._costs.elements(sizes))
+        elements = likely_size(type.rank) ** type.rank if sizes is None else self._costs.elements(sizes)
+        return type.element.itemsize * elements
 
     def _bytes_touched(self, access: Access, run: Run) -> float:
         first, counts = run.statements[0], self._analyses.dependences.counts

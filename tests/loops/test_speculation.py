@@ -1,6 +1,7 @@
 """Code is compiled for the usual case first, and for the others when one comes."""
 
 import numpy as np
+from optimised import outline
 from oracle import agree
 
 from jitfront import Spec, explain, jit
@@ -69,7 +70,7 @@ def test_any_number_of_equal_sizes_become_one():
     def steps(weights, slopes):
         return [w - 0.1 * slope for w, slope in zip(weights, slopes)]
 
-    graph = speculated(steps, *(tuple(random((20, 17 + k)) for k in range(20)) for _ in range(2)))
+    graph = speculated(steps, *(tuple(random((2, 3, 2, k + 2)) for k in range(9)) for _ in range(2)))
     assert "stretch" not in graph and "broadcast" not in graph and "raise" not in graph
 
 
@@ -79,6 +80,16 @@ def test_a_size_that_must_equal_a_constant_becomes_it():
 
     assert ", 20 (" in speculated(shifted, random((30, 20)))
     agree(shifted, *((random(shape),) for shape in [(30, 20), (5, 20), (5, 1), (5, 2)]), modes=["PSJit"], dynamic=True)
+
+
+def test_a_product_that_starts_large_has_no_kernel_for_tiny_ones():
+    def product(a, b):
+        return a @ b
+
+    large, tiny = (random((2, 9)), random((9, 3))), (random((2, 4)), random((4, 3)))
+    assert outline(product, *large, dynamic=True) == "gufunc"
+    assert outline(product, *tiny, dynamic=True) == "gufunc map"
+    agree(product, large, tiny, (random((0, 1)), random((1, 3))), modes=["PSJit"], dynamic=True)
 
 
 def test_what_is_false_of_the_first_call_is_not_guessed():

@@ -17,6 +17,7 @@ from jitfront.library.numerics.shapes import (
     in_order,
     known_at_most,
     known_one,
+    likely_above,
     stacked,
 )
 from jitfront.library.primitives import (
@@ -59,6 +60,8 @@ def is_small(rows: int, inner: int, columns: int) -> bool:
 
 def _is_tiny(rows: int, inner: int, columns: int) -> bool:
     """Decided while running, if the sizes are symbolic. Loops that cannot be unrolled lose to BLAS sooner."""
+    if likely_above(rows, _TINY) or likely_above(inner, _TINY) or likely_above(columns, _TINY):
+        return False  # BLAS takes any size, and a kernel beside it would only cost compile time
     return max(rows, inner, columns) <= _TINY
 
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
 from jitfront.ir.arrays import ViewLayout, straight
 from jitfront.ir.builder import as_value
+from jitfront.ir.graph import Value
 from jitfront.ir.types import ArrayType, c_order
 from jitfront.library.arrays.operands import element_type, integers
 from jitfront.library.arrays.orders import result_order
@@ -25,13 +27,30 @@ from jitfront.library.primitives import (
     view,
 )
 from jitfront.specialise.context import Context
+from jitfront.specialise.guards import Expects
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_if_possible_unless
-from jitfront.specialise.values import Abstract, Array, Const, concrete, lift
+from jitfront.specialise.sources import IsNotNegative, Source
+from jitfront.specialise.values import Abstract, Array, Const, concrete, lift, scalar_value
 
 
 def known_at_most(size: int, limit: int) -> bool:
     return bool(is_constant(size) and size <= limit)
+
+
+@intrinsic
+def likely_above(ctx: Context, size: Abstract, limit: Const) -> Abstract:
+    """Whether it is a symbolic size that exceeds the limit in this call, or a product with one. Nothing guards that."""
+
+    def is_above(value: Value) -> bool:
+        if isinstance(source := ctx.origins.get(value), Source):
+            ctx.entry.provenance.valued.append(IsNotNegative(-limit.value - 1, ((source, 1),)))
+            symbols = (guard for guard in ctx.entry.guards if guard.kind is Expects.SYMBOLIC_INT)
+            return any(guard.source == source and guard.expected > limit.value for guard in symbols)
+        op = value.made_by(ops.Bounded) or value.made_by(ops.Broadcast) or ops.computing(value, "multiply")
+        return op is not None and any(map(is_above, op.operands))
+
+    return Const(is_above(scalar_value(size)))
 
 
 def known_one(size: int) -> bool:
