@@ -9,29 +9,29 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, DataFlow, can_vary
 from jitfront.ir.autodiff.elements import Element, element_of
-from jitfront.ir.autodiff.factorisations import SPECTRAL, block_places, resolution
+from jitfront.ir.autodiff.factorisations import SPECTRAL, TRACE, are_clustered, block_places, resolution
 from jitfront.ir.autodiff.linear import real_part
 from jitfront.ir.autodiff.primal import Primal
-from jitfront.ir.autodiff.rules import conjugated, result_tangent
+from jitfront.ir.autodiff.rules import conjugated, result_tangent, rule_name
 from jitfront.ir.autodiff.stops import stopped
 from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.ir.autodiff.symmetry import AXES, Axis, Range, Scaling, Symmetry
-from jitfront.ir.builder import as_value, constant
+from jitfront.ir.builder import TRUE, as_value, constant
 from jitfront.ir.graph import Op, Region, Value, walk
 from jitfront.ir.ranges import Affine, affine
 from jitfront.ir.structure import statements
-from jitfront.ir.types import F64
+from jitfront.ir.types import BOOL, F64, ArrayType
 
 
 def couple_clusters(region: Region, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
-    """Also sets `symmetric` and `unread` on each of those operations."""
+    """Also sets `symmetric`, `unread` and `phased` on each of those operations."""
     found = [op for op in statements(region) if isinstance(op, ops.Gufunc) and op.ufunc in SPECTRAL]
     if not found:
         return
@@ -49,7 +49,7 @@ class _Edits:
     """They are made at the end, so that all of the analysis sees the original."""
 
     def __init__(self, region: Region, primal: Primal) -> None:
-        self._regions = [region, *(op.region for op in region.walk() if op.region)]
+        self.region, self._regions = region, [region, *(op.region for op in region.walk() if op.region)]
         self.statement = {
             inner: op for op in primal.statements if isinstance(op, ops.Kernel) for inner in op.body.walk()
         }
@@ -92,33 +92,36 @@ class _Coupler:
         self._values, (self._count,) = next(block for block in blocks if len(block[1]) == 1)
         self._coupling, self._trap = blocks[-2][0], blocks[-1][0]
         self._blocks = len(blocks)
-        self._has_cluster = self._any_repeats()
         self._companions: dict[tuple[Value, Value, bool], Value] = {}
 
     def run(self) -> None:
-        symmetry = self.symmetry
+        op, symmetry = self.op, self.symmetry
         if symmetry.holds:
-            try:
-                self._couple()
-            except _Unknown:
-                symmetry.holds = False
-        if not symmetry.holds:
-            self._unmask()
+            symmetry.read.update([self._blocks - 2] if symmetry.scalings or symmetry.diagonals else ())
+            symmetry.read.update([self._blocks - 1] if symmetry.slices else ())
+        op.symmetric = symmetry.holds
+        op.unread = sum(1 << block for block in range(self._blocks) if block not in symmetry.read)
+        self._has_cluster = self._anywhere(self._repeats)
+        op.symmetric = symmetry.holds and self._couple()
+        op.phased = self.packed.array_type.element.kind == "c" and not op.symmetric and self._shows_phases()
+        jumps = [] if op.symmetric else [self._has_cluster]
+        jumps += [self._anywhere(self._vanishes)] if "svd" in op.ufunc else []
+        if jumps:
+            self._unmask(self._afterwards().any(*jumps))
         for part in symmetry.extremes:
             self._extreme(part)
-        self.op.symmetric = symmetry.holds
-        self.op.unread = sum(1 << block for block in range(self._blocks) if block not in symmetry.read)
 
-    def _couple(self) -> None:
-        symmetry = self.symmetry
-        symmetry.read.update([self._blocks - 2] if symmetry.scalings or symmetry.diagonals else ())
-        for scaling in symmetry.scalings:
-            self._scaling(scaling)
-        for fill in symmetry.diagonals:
-            self._diagonal(fill)
-        symmetry.read.update([self._blocks - 1] if symmetry.slices else ())
-        for part in symmetry.slices:
+    def _couple(self) -> bool:
+        try:
+            for scaling in self.symmetry.scalings:
+                self._scaling(scaling)
+            for fill in self.symmetry.diagonals:
+                self._diagonal(fill)
+        except _Unknown:
+            return False
+        for part in self.symmetry.slices:
             self._slice(part)
+        return True
 
     # The packed array
 
@@ -138,17 +141,20 @@ class _Coupler:
         """Whether the eigenvalue at `place` is in one cluster with the one before it."""
         places = as_value(0), self._count, b.subtract(place, 1), place
         first, last, left, right = (real_part(b, self._element(b, stack, self._values, x)) for x in places)
-        noise = b.multiply(
-            b.maximum(b.apply("absolute", first), b.apply("absolute", last)), constant(resolution(self.op), F64)
-        )
-        is_close = b.at_most(b.apply("absolute", b.subtract(left, right)), noise)
+        is_close = are_clustered(b, self.op, left, right, b.maximum(*(b.apply("absolute", x) for x in (first, last))))
         completes = b.all(b.greater(place, self._count), b.less(place, b.maximum(*self._sizes)))
         return b.any(b.all(b.greater(place, 0), b.less(place, self._count), is_close), completes)
 
-    def _any_repeats(self) -> Value:
-        b = self.edits.after(next(op for op in self._scope if self.op in walk([op])))  # which may be a stack's loop
-        sizes = [*b.shape(self.packed)[:-2], self._count]
-        return b.reduce("maximum", sizes, lambda at: self._repeats(b, at[:-1], at[-1]))
+    def _vanishes(self, b: ArrayBuilder, stack: Sequence[Value], place: Value) -> Value:
+        largest, own = (real_part(b, self._element(b, stack, self._values, x)) for x in (as_value(0), place))
+        return b.at_most(own, b.multiply(largest, constant(resolution(self.op), F64)))
+
+    def _afterwards(self) -> ArrayBuilder:
+        return self.edits.after(next(op for op in self._scope if self.op in walk([op])))  # which may be a stack's loop
+
+    def _anywhere(self, test: Callable[[ArrayBuilder, Sequence[Value], Value], Value]) -> Value:
+        b = self._afterwards()
+        return b.reduce("maximum", [*b.shape(self.packed)[:-2], self._count], lambda at: test(b, at[:-1], at[-1]))
 
     # The mixing of the eigenvectors
 
@@ -261,31 +267,6 @@ class _Coupler:
             b, product = self.edits.after(op), op.operands[0]
             b.fill(product, lambda at: with_surrogate(b, x := b.load(product, at), b.add(x, term(b, x))))
 
-    def _unmask(self) -> None:
-        """A factor such as `log(w)` may be zero and still move. It must not hide the NaN of a cluster's vectors."""
-        activity = self.symmetry.activity
-        flow = DataFlow(activity.primal, can_vary, lambda op: op is self.op)
-        of_values, of_vectors = map(flow.following, self.symmetry.loads)
-
-        def taint(b: ArrayBuilder, factor: Value) -> Value:
-            zero, nan = (constant(x, factor.scalar_type) for x in (0, math.nan))
-            return b.select(b.all(self._has_cluster, b.equal(factor, zero)), b.multiply(factor, nan), zero)
-
-        def unmask_product(op: ops.Gufunc, factor: Value) -> None:
-            b = self.edits.after(op)
-            total = b.reduce("add", b.shape(factor), lambda at: taint(b, b.load(factor, at)))
-            b.fill(op.array, lambda at: with_surrogate(b, x := b.load(op.array, at), b.add(x, total)))
-
-        for op in walk(self._scope):
-            is_product = isinstance(op, ops.Gufunc) and op.ufunc == "numpy:matmul"
-            factors = op.operands[-2:] if is_product or op.name == "multiply" else []
-            for factor, other in zip(factors, factors[::-1]):
-                if of_values(factor) and not of_vectors(factor) and of_vectors(other) and factor in activity:
-                    if isinstance(op, ops.Gufunc):
-                        unmask_product(op, factor)
-                    else:
-                        self.edits.terms[op].append(taint(self.edits.before(op), factor))
-
     def _extreme(self, part: Range) -> None:
         """Equal shares of a tie would pass for a symmetric function, so the members of a cluster get unequal ones."""
         assert isinstance(part.op, ops.Reduce)
@@ -293,6 +274,74 @@ class _Coupler:
         *stack, place = _built(b, part.place, {})
         repeats = b.any(self._repeats(b, stack, place), self._repeats(b, stack, b.add(place, 1)))
         self.edits.terms[end].append(b.multiply(value, b.cast(b.select(repeats, place, 0), value.scalar_type)))
+
+    # What may hide that a vector has no derivative
+
+    def _following(self, sources: Iterable[Value], *ends: str) -> Callable[[Value], bool]:
+        """A test for whether a value depends on these, other than by way of the operations that are named."""
+        return DataFlow(self.symmetry.primal, can_vary, lambda op: op is self.op or op.name in ends).following(sources)
+
+    def _shows_phases(self) -> bool:
+        """Whether the program takes a part of a complex vector that has not met a conjugate."""
+        turns = self._following(self.symmetry.loads[1], "absolute")
+        users = [op for op in self.edits.region.walk() if op.operands and turns(op.operands[0])]
+        is_balanced = self._following(op.result for op in users if op.name == "conjugate")
+        parts = [op for op in users if isinstance(op, ops.Part) or op.name in ("real", "imag")]
+        return not all(is_balanced(op.operands[0]) for op in parts)
+
+    def _unmask(self, may_jump: Value) -> None:
+        """Zero times NaN counts as zero. But a vector that jumps has no derivative, even times a zero that moves.
+
+        Such a zero is a function of the eigenvalue, as `log(w)` can be, or else an element of another vector.
+        """
+        activity, edits = self.symmetry.activity, self.edits
+        of_values, of_vectors = map(self._following, self.symmetry.loads)
+        cell = edits.before(edits.region.ops[0]).alloc(ArrayType(BOOL, ()), [], zeroed=True)  # in scope everywhere
+        b = self._afterwards()
+        b.store(cell, b.any(b.load(cell, []), may_jump), [])
+
+        def term(b: ArrayBuilder, is_vector: bool, is_due: Value, factor: Value, other: Value) -> Value:
+            zero, share = (constant(x, factor.scalar_type) for x in (0, TRACE if is_vector else math.nan))
+            shown = b.multiply(other if is_vector else factor, share)
+            return b.select(b.all(is_due, b.equal(factor, zero)), shown, zero)
+
+        def in_product(op: ops.Gufunc, place: int, is_vector: bool) -> None:
+            b, factor = edits.after(op), op.inputs[place]
+            zero = constant(0, factor.array_type.element)
+            has_zero = b.reduce("maximum", b.shape(factor), lambda at: b.equal(b.load(factor, at), zero))
+            count = b.select(b.all(b.load(cell, []), has_zero), b.shape(op.inputs[0])[-1], 0)
+
+            def summand(at: list[Value], along: list[Value]) -> Value:
+                places = [*at[:-1], *along], [*at[:-2], *along, at[-1]]
+                pair = [b.load(x, indices[-x.array_type.rank :]) for x, indices in zip(op.inputs, places)]
+                return term(b, is_vector, TRUE, pair[place], pair[1 - place])
+
+            def element(at: list[Value]) -> Value:
+                x = b.load(op.array, at)
+                return with_surrogate(b, x, b.add(x, b.reduce("add", [count], partial(summand, at))))
+
+            b.fill(op.array, element)
+
+        for op in edits.region.walk():
+            for place, (factor, other) in enumerate(_factor_pairs(op)):
+                is_vector = of_vectors(factor)
+                meets = of_vectors(other) or (is_vector and of_values(other))
+                if not meets or is_vector == of_values(factor) or factor not in activity:
+                    continue
+                if isinstance(op, ops.Gufunc):
+                    in_product(op, place, is_vector)
+                else:
+                    is_due, b = edits.before(edits.statement.get(op, op)).load(cell, []), edits.before(op)
+                    found = term(b, is_vector, is_due, factor, other)
+                    edits.terms[op].append(found if found.type == op.result.type else real_part(b, found))
+
+
+def _factor_pairs(op: Op) -> list[tuple[Value, Value]]:
+    """Each operand that gives a slope of zero where it is zero, with the operand which that slope is by."""
+    if rule_name(op) == "multiply" or (isinstance(op, ops.Gufunc) and op.ufunc == "numpy:matmul"):
+        left, right = op.operands[-2:]
+        return [(left, right), (right, left)]
+    return [(op.operands[0], op.operands[0])] if rule_name(op) in ("square", "power", "absolute") else []
 
 
 def _built(b: ArrayBuilder, place: Sequence[Affine], values: Mapping[Value, Value]) -> list[Value]:

@@ -20,10 +20,12 @@ from jitfront.ir.autodiff.rules import FinalBuilder
 from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Value
+from jitfront.ir.terms import call, given
 from jitfront.ir.types import C128, F64
 
 _CORNER = (ZERO, ZERO)
-_TRACE = 1e-30  # of a tangent, which is lost in any sum but is not zero
+TRACE = 1e-30
+"""A share of a derivative that is lost in any sum, but is not zero and so masks no NaN."""
 
 
 def block_places(b: ArrayBuilder, ufunc: str, shape: Sequence[Value]) -> list[tuple[Value, list[Value]]]:
@@ -34,6 +36,18 @@ def block_places(b: ArrayBuilder, ufunc: str, shape: Sequence[Value]) -> list[tu
 def resolution(op: ops.Gufunc) -> float:
     """Rounding may part equal values by this share of the largest. LAPACK adds nothing to that of single precision."""
     return float(4 * np.finfo(np.float32).eps if op.single else 256 * np.finfo(np.float64).eps)
+
+
+def are_clustered(b: ArrayBuilder, op: ops.Gufunc, x: Value, y: Value, largest: Value) -> Value:
+    """Whether two eigenvalues count as one.
+
+    For a matrix function `f` the usual rule amounts to `(f(x) - f(y)) / (x - y)`, which cancels well before they agree
+    up to rounding. So where the coupling can take over with the slope of `f`, it does so earlier.
+    """
+    noise = given(largest) * resolution(op)
+    if op.symmetric and not (op.unread or 0) >> (len(packing.BLOCKS[op.ufunc]) - 2) & 1:
+        noise += abs(given(x) + given(y)) * (5e-5 if op.single else 1e-10)
+    return call("less_equal", abs(given(x) - given(y)), noise).build(b, F64)
 
 
 class _Factorisation:
@@ -86,11 +100,11 @@ class _Spectrum(_Factorisation):
     def __init__(self, op: ops.Gufunc, da: Linear, a: Matrix, values: Matrix, has_kink: bool) -> None:
         super().__init__(op, da, a)
         self.values = values = values.each(partial(real_part, self.b))
-        noise, self.gaps = abs(values).reduce("maximum") * resolution(op), values - values.T
-        self.same = abs(self.gaps) <= noise
+        largest, self.gaps = abs(values).reduce("maximum"), values - values.T
+        self.same = values.each(partial(are_clustered, self.b, op), values.T, largest)
         self.coupled = self.same & tabulated(self.b, self.same.shape, partial(self.b.apply, "not_equal"))
         self.repeated = self.coupled.reduce("maximum", values.shape)
-        self.zero = values <= noise if has_kink else self.flag(as_value(False))
+        self.zero = values <= largest * resolution(op) if has_kink else self.flag(as_value(False))
         self.ambiguous = self.flag(as_value(False)) if op.symmetric else self.repeated
         self._has_kink = has_kink
 
@@ -106,7 +120,7 @@ class _Spectrum(_Factorisation):
             is_first = self.op.symmetric is not None  # the test does not hold for a function that is a derivative
             smooth += self.undefined(smooth.shape, self.ambiguous | self.zero, matters if is_first else None)
         if self.op.symmetric and not isinstance(self.b, FinalBuilder):  # a tangent of zero would hide a second's NaN
-            smooth += self.undefined(smooth.shape, self.repeated, lambda _: self.flag(as_value(False)), _TRACE)
+            smooth += self.undefined(smooth.shape, self.repeated, lambda _: self.flag(as_value(False)), TRACE)
         return smooth
 
     def extras(self, projected: Linear) -> tuple[Linear, Linear]:
@@ -115,10 +129,18 @@ class _Spectrum(_Factorisation):
         return projected * self.number(self.coupled) + undefined, self.undefined([ONE, ONE], self.flag(as_value(True)))
 
     def turn(self, vectors: Matrix, moved: Linear, row: Value) -> Linear:
-        """The change of phase that keeps one row of complex vectors real, as LAPACK does."""
+        """The change of phase that keeps one row of complex vectors real, as LAPACK does.
+
+        Where that row is nearly zero, rounding decides the phase. Then only users that ignore it have a derivative.
+        """
         pivots, change = (x.window([row, ZERO], self.values.shape) for x in (vectors, moved))
         assert isinstance(pivots, Matrix) and isinstance(change, Linear)
-        return (change.real - change) * pivots.reciprocal(abs(pivots) <= math.sqrt(resolution(self.op)))
+        lost = abs(pivots) <= (slack := math.sqrt(resolution(self.op)))
+
+        def matters(d: Matrix) -> Matrix:
+            return ~(abs(d if self.op.phased else d.apply("imag")) <= abs(d) * slack)
+
+        return (change.real - change) * pivots.reciprocal(lost) + self.undefined(lost.shape, lost, matters)
 
     @property
     def has_phases(self) -> bool:
@@ -135,7 +157,7 @@ def _eigh(
     projected = v.H @ image
     dv = v @ (projected * spectrum.gaps.reciprocal(spectrum.same))
     if spectrum.has_phases:
-        dv += spectrum.turn(v, dv, ZERO if is_lower else v.b.subtract(v.shape[0], 1)).spread(v.shape) * v
+        dv += spectrum.turn(v, dv, ZERO if is_lower else v.b.subtract(v.shape[0], 1)).spread(v.shape) * (v + TRACE)
     if not op.symmetric:
         dv += spectrum.undefined(v.shape, spectrum.repeated)
     return spectrum.of_values((image * v.conj()).sum(w.shape).real), dv, *spectrum.extras(projected)
@@ -179,7 +201,7 @@ def _svd(
     if spectrum.has_phases:
         turn = spectrum.turn(u, du, ZERO) * spectrum.number(is_wide)  # the shorter side has the real row
         turn += spectrum.turn(v, dv, ZERO) * spectrum.number(~is_wide)
-        du, dv = du + turn.spread(u.shape) * u, dv + turn.spread(v.shape) * v
+        du, dv = du + turn.spread(u.shape) * (u + TRACE), dv + turn.spread(v.shape) * (v + TRACE)
     du, dv = completed(left, u, du, image, ~is_wide), completed(right.H, v, dv, coimage, is_wide)
     return du, spectrum.of_values((image * u.conj()).sum(s.shape).real), dv.H, *spectrum.extras(hermitian)
 

@@ -39,9 +39,9 @@ class Linearisation(Companions):
     ):
         share_memory(region, inputs, outputs)
         guard_leaks(region, inputs, outputs)
-        couple_clusters(region, inputs, outputs)
         if not is_final:
             cancel_roots(region, Primal(region, inputs, outputs))
+        couple_clusters(region, inputs, outputs)
         super().__init__(Activity(Primal(region, inputs, outputs), inputs, outputs))
         self._seeds, self._builder = dict(zip(inputs, seeds)), FinalBuilder if is_final else ArrayBuilder
         self._strided = {self.primal.family(x) for x in self.primal.outside if _is_strided(x)}

@@ -49,9 +49,9 @@ class Reversal:
         merge_equal_arms(forward)
         share_memory(forward, inputs, outputs)
         guard_leaks(forward, inputs, outputs)
-        couple_clusters(forward, inputs, outputs)
         if not is_final:
             cancel_roots(forward, Primal(forward, inputs, outputs))
+        couple_clusters(forward, inputs, outputs)
         self.primal = Primal(forward, inputs, outputs)
         # The seed of a lone scalar is finite: `Backward` sees to that.
         is_loss = len(outputs) == 1 and not isinstance(outputs[0].type, ArrayType)

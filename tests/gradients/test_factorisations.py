@@ -205,6 +205,26 @@ def dependent_columns(a):
     return np.array([weighed(q[:, 0]) + weighed(r[0]), weighed(q[:, 1]), r[2, 2]])
 
 
+def rebuilt(a):
+    u, s, vh = linalg.svd(a, False)
+    return np.array([(u * s @ vh)[-1, -1], (u @ (s[:, None] * vh))[-1, -1]])
+
+
+def masked_by_zeros(a):
+    w, v = linalg.eigh(a)
+    for _ in range(len(a) - int(a[0, 0])):
+        values, vectors = linalg.eigh(a)
+        w, v = values, vectors
+    return np.array([(v * np.log(w) @ v.T)[0, 1], v[0, 2] * v[1, 2], v[0, 1] ** 2])
+
+
+def phases(a):
+    z = a + 1j * np.tril(a, -1)
+    apart, (_, v) = linalg.eigh(z)[1], linalg.eigh(z)
+    return np.array([apart[1, 1].real, (v[:, 1] * v[:, 2].conj())[1].imag, weighed(abs(v[:, 1]) ** 2)])
+
+
+DECOUPLED = np.array([[1.0, 0, 0], [0, 2, 0], [0, 0.5, 3]])
 EYE, PAIR = np.eye(4), with_values([1, 1, 2, 3])
 SPECIAL = {
     "matrix functions": (matrix_functions, [(EYE, "rrrr"), (PAIR, "rrrr")]),
@@ -222,6 +242,9 @@ SPECIAL = {
         ],
     ),
     "null vector": (null_vector, [(with_values([3, 2, 0], 4, 3), "rr"), (with_values([3, 0, 0], 4, 3), "nr")]),
+    "a singular value of zero": (rebuilt, [(np.eye(10, 9) * np.arange(9)[::-1], "nn"), (random(10, 9), "rr")]),
+    "factors of zero": (masked_by_zeros, [(EYE, "nnn"), (np.diag([1.0, 2, 3, 4]), "rrr")]),
+    "phases": (phases, [(DECOUPLED, "nnb"), (np.diag([1.0, 2, 3]), "nnb"), (random(3, 3), "rrr")]),
     "general eigenvalues": (
         lambda a: np.sort(linalg.eigvals(a).real)[::2],
         [(with_values([1, 1, 2]), "nr"), (np.array([[1.0, 1, 0], [0, 1, 0], [0, 0, 2]]), "nn")],
@@ -240,6 +263,13 @@ def test_special_points(name, mode):
 def test_single_precision_splits_a_cluster_further():
     function = compiled(lambda a: np.array([root(a)[0, 1], linalg.eigvalsh(a)[0], fft.rfft(a)[0, 1].imag]), MODES[0])
     assert slopes(function, PAIR.astype(np.float32), 1e-4) == "rnr"
+
+
+@pytest.mark.parametrize(("dtype", "gaps", "tolerance"), [("d", range(7, 15), 1e-5), ("f", range(3, 8), 3e-3)])
+def test_a_matrix_function_does_not_cancel_near_a_cluster(dtype, gaps, tolerance):
+    function = compiled(lambda a: np.array([weighed(root(a)), weighed(linalg.pinv(a))]), MODES[0])
+    for gap in gaps:
+        assert slopes(function, with_values(1 + np.arange(3) * 10.0**-gap).astype(dtype), tolerance) == "rr"
 
 
 def distance(a):

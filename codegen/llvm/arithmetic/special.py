@@ -1,4 +1,4 @@
-"""The logarithm of the gamma function, its derivatives, and scaled error and Bessel functions, as straight-line code."""
+"""`lgamma`, its derivatives, and scaled error and Bessel functions, as straight-line code."""
 
 from __future__ import annotations
 
