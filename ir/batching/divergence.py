@@ -27,12 +27,15 @@ def aliases_in(body: Sequence[Op]) -> AliasAnalysis:
 
 def has_effects(aliases: AliasAnalysis) -> bool:
     """Whether running the statements again could show, other than by their values and errors."""
-    return any(
-        op.effect is Effect.PYTHON
-        or aliases.writes.get(op, 0) & EXTERNAL
-        or (isinstance(op, ops.Gufunc) and not op.ufunc.startswith(_STATELESS))
-        for op in usual_statements(aliases.region)
-    )
+
+    def shows(op: Op) -> bool:
+        if isinstance(op, ops.Pycall) and op.local:  # as for a sort
+            return bool(aliases.buffers(*op.operands) & EXTERNAL)
+        if op.effect is Effect.PYTHON or (isinstance(op, ops.Gufunc) and not op.ufunc.startswith(_STATELESS)):
+            return True
+        return op.effect is Effect.WRITES and bool(aliases.writes[op] & EXTERNAL)
+
+    return any(map(shows, usual_statements(aliases.region)))
 
 
 class Divergence:

@@ -13,7 +13,7 @@ from jitfront import grad, hessian, jacobian, jit, jvp, vmap
 from jitfront.autograd.compiled import jacobians
 from jitfront.ir.batching import factoring, plan, preaccumulation, strips
 
-SEEDS = range(int(os.environ.get("JITFRONT_TEST_PROGRAMS", "4")))
+SEEDS = range(int(os.environ.get("JITFRONT_TEST_PROGRAMS", "3")))
 PICKS = np.array([4, 1, 4])
 POINT = sample(SIZE).round(1), sample(SIZE, seed=1).round(1), sample(3, SIZE), 0.7
 

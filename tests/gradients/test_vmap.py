@@ -10,7 +10,7 @@ import pytest
 from gradients.differences import central_differences, sample
 from gradients.routes import compiled, each_mode
 
-from jitfront import CompileError, grad, jit, jvp, vmap
+from jitfront import CompileError, explain, grad, jit, jvp, vmap
 from jitfront.ir.batching import plan, strips
 
 X, W, LABELS = sample(20, 12), sample(16, 12, low=-1), np.arange(20) % 16
@@ -165,6 +165,16 @@ def test_what_python_has_to_do(capsys):
     assert capsys.readouterr().out == "." * 20 and found["text"][0] == f"{X[0, 0]:.1f}"
     np.testing.assert_allclose(found["sum"], X.sum(axis=1) + rng.normal(size=20))
     assert vmap(lambda n: int(n) ** 5 % 1000)(np.array([3, 10**5 + 3])).tolist() == [243, 243]
+
+
+def test_a_side_exit_after_a_sort(mode):
+    def f(x, k):
+        return np.sort(x * 2)[0] + int(k) ** 5 % 1000
+
+    mapped, large = vmap(jit(f, mode=mode)), LABELS + 10**5
+    np.testing.assert_allclose(mapped(X, LABELS), looped(f, X, LABELS))
+    assert not explain(mapped, X, LABELS).fallbacks
+    np.testing.assert_allclose(mapped(X, large), looped(f, X, large))
 
 
 def test_each_call_has_its_own_draws_and_effects(mode):
