@@ -119,10 +119,11 @@ def test_many_threads_compile_replace_and_share_the_pool():
 def test_the_pool_works_on_both_sides_of_a_fork():
     child = start_python(
         """
+        others = len(os.listdir("/proc/self/task")) - 1  # an emulator has one of its own
         executable, a = build("f a b", ADD), np.arange(2e6)
         def threads_after_work():
             assert np.array_equal(executable.run((None, a, a)), a + a)
-            return len(os.listdir("/proc/self/task"))
+            return len(os.listdir("/proc/self/task")) - others
         assert threads_after_work() == 3
         if not (pid := os.fork()):
             os._exit(0 if threads_after_work() == 3 and build("a", "return %a").run((1,)) == 1 else 1)
