@@ -16,7 +16,7 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, DataFlow, can_vary
 from jitfront.ir.autodiff.elements import Element, element_of
-from jitfront.ir.autodiff.factorisations import SPECTRAL, TRACE, are_clustered, block_places, resolution
+from jitfront.ir.autodiff.factorisations import SPECTRAL, TRACE, block_places, resolution, slack
 from jitfront.ir.autodiff.linear import real_part
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.rules import conjugated, result_tangent, rule_name
@@ -27,6 +27,7 @@ from jitfront.ir.builder import TRUE, as_value, constant
 from jitfront.ir.graph import Op, Region, Value, walk
 from jitfront.ir.ranges import Affine, affine
 from jitfront.ir.structure import statements
+from jitfront.ir.terms import given
 from jitfront.ir.types import BOOL, F64, ArrayType
 
 
@@ -96,9 +97,10 @@ class _Coupler:
 
     def run(self) -> None:
         op, symmetry = self.op, self.symmetry
-        if symmetry.holds:
-            symmetry.read.update([self._blocks - 2] if symmetry.scalings or symmetry.diagonals else ())
-            symmetry.read.update([self._blocks - 1] if symmetry.slices else ())
+        if symmetry.holds and (symmetry.scalings or symmetry.diagonals):
+            symmetry.read.update([self._blocks - 2, self._blocks - 1])
+        elif symmetry.holds and symmetry.slices:
+            symmetry.read.add(self._blocks - 1)
         op.symmetric = symmetry.holds
         op.unread = sum(1 << block for block in range(self._blocks) if block not in symmetry.read)
         self._has_cluster = self._anywhere(self._repeats)
@@ -137,13 +139,23 @@ class _Coupler:
         found = self._element(b, stack, b.add(self._coupling, self._clamped(b, row)), second[-1])
         return b.select(b.less(b.maximum(row, second[-1]), self._count), found, constant(0, found.scalar_type))
 
-    def _repeats(self, b: ArrayBuilder, stack: Sequence[Value], place: Value) -> Value:
-        """Whether the eigenvalue at `place` is in one cluster with the one before it."""
+    def _gap(self, b: ArrayBuilder, stack: Sequence[Value], place: Value) -> tuple[Value, Value]:
+        """That between the eigenvalue at `place` and the one before it, and its `slack`."""
         places = as_value(0), self._count, b.subtract(place, 1), place
         first, last, left, right = (real_part(b, self._element(b, stack, self._values, x)) for x in places)
-        is_close = are_clustered(b, self.op, left, right, b.maximum(*(b.apply("absolute", x) for x in (first, last))))
+        largest = b.maximum(b.apply("absolute", first), b.apply("absolute", last))
+        return b.apply("absolute", b.subtract(left, right)), slack(b, self.op, left, right, largest)
+
+    def _repeats(self, b: ArrayBuilder, stack: Sequence[Value], place: Value) -> Value:
+        """Whether the eigenvalue at `place` is in one cluster with the one before it."""
+        is_close = b.at_most(*self._gap(b, stack, place))
         completes = b.all(b.greater(place, self._count), b.less(place, b.maximum(*self._sizes)))
         return b.any(b.all(b.greater(place, 0), b.less(place, self._count), is_close), completes)
+
+    def _undefined_if(self, b: ArrayBuilder, condition: Value, stack: Sequence[Value], like: Value) -> Value:
+        """A term whose derivative is then NaN, and else zero."""
+        trap = b.multiply(real_part(b, self._element(b, stack, self._trap, as_value(0))), constant(math.nan, F64))
+        return b.cast(b.select(condition, trap, constant(0, F64)), like.scalar_type)
 
     def _vanishes(self, b: ArrayBuilder, stack: Sequence[Value], place: Value) -> Value:
         largest, own = (real_part(b, self._element(b, stack, self._values, x)) for x in (as_value(0), place))
@@ -162,7 +174,10 @@ class _Coupler:
         op, index, vectors, function = scaling
         b, type = self.edits.before(op), op.result.scalar_type
         here = partial(self._change, b, Element(b, {}, lambda _, x: x), index)
-        if (slope := here(False, {}, function)) and (mixed := here(True, {}, vectors)):
+        slope, inside = here(False, {}, function), set(walk([self.edits.statement[op]]))
+        kernel = Element(b, {}, lambda _, x: None if x.op in inside else x)
+        self.edits.terms[op].append(self._step(b, function, slope, index, index, lambda at: kernel.at([index], at)))
+        if slope and (mixed := here(True, {}, vectors)):
             if op.name != "multiply":
                 slope = b.apply("negative", b.apply("divide", b.apply("divide", slope, function), function))
             share = constant(1 / self.symmetry.kinds[vectors].axes[index].degree, type)  # each factor is mixed
@@ -174,11 +189,31 @@ class _Coupler:
 
         def element(at: list[Value]) -> Value:
             zero, indices = constant(0, matrix.array_type.element), dict(zip(AXES, at))
-            slope = self._change(b, element_of(fill, b, lambda x: x)(at[:1]), index, False, {}, fill.yielded)
+            slope = self._change(b, (here := element_of(fill, b, lambda x: x))(at[:1]), index, False, {}, fill.yielded)
             coupled = self._coupled(b, *(_built(b, axes[x].place, indices) for x in AXES[:2]))
-            return with_surrogate(b, zero, b.multiply(stopped(b, slope or zero), b.cast(coupled, zero.scalar_type)))
+            change = b.multiply(stopped(b, slope or zero), b.cast(coupled, zero.scalar_type))
+            return with_surrogate(b, zero, b.add(change, self._step(b, fill.yielded, slope, index, at[0], here)))
 
         b.fill(matrix, element)
+
+    def _step(
+        self,
+        b: ArrayBuilder,
+        function: Value,
+        slope: Value | None,
+        index: Value,
+        at: Value,
+        element: Callable[[list[Value]], Element],
+    ) -> Value:
+        """A function such as `w > limit` may step within a cluster, and then its slope says nothing."""
+        pair, axis = (at, b.maximum(b.subtract(at, 1), 0)), self.symmetry.kinds[function].axes[index]
+        (*stack, own), (*_, other) = (_built(b, axis.place, {index: x}) for x in pair)
+        gap, widest = self._gap(b, stack, b.maximum(own, other))
+        first, second = (element([x]).value(function) for x in pair)
+        numbers = b.subtract(first, second), first, slope or constant(0, F64)
+        change, size, steepness = (given(b.cast(b.apply("absolute", x), F64)) for x in numbers)
+        steps = (change > size * 0.03) & (change > steepness * given(widest) * 4)
+        return self._undefined_if(b, b.all(b.at_most(gap, widest), steps.build(b, F64)), stack, function)
 
     def _change(
         self, b: ArrayBuilder, here: Element, index: Value, mixes: bool, known: dict[Value, Value | None], value: Value
@@ -258,8 +293,7 @@ class _Coupler:
             step = part.place[-1].terms[part.along]
             first = b.add(start, int(step < 0))
             cuts = b.any(*(self._repeats(b, stack, x) for x in (first, b.add(first, b.multiply(part.length, step)))))
-            trap = b.multiply(real_part(b, self._element(b, stack, self._trap, as_value(0))), constant(math.nan, F64))
-            return b.cast(b.select(cuts, trap, constant(0, F64)), like.scalar_type)
+            return self._undefined_if(b, cuts, stack, like)
 
         if isinstance(op := part.op, ops.Reduce):
             self.edits.terms[op.body.ops[-1]].append(term(self.edits.before(op.body.ops[-1]), op.yielded))

@@ -20,7 +20,7 @@ from jitfront.ir.autodiff.rules import FinalBuilder
 from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Value
-from jitfront.ir.terms import call, given
+from jitfront.ir.terms import given
 from jitfront.ir.types import C128, F64
 
 _CORNER = (ZERO, ZERO)
@@ -38,8 +38,8 @@ def resolution(op: ops.Gufunc) -> float:
     return float(4 * np.finfo(np.float32).eps if op.single else 256 * np.finfo(np.float64).eps)
 
 
-def are_clustered(b: ArrayBuilder, op: ops.Gufunc, x: Value, y: Value, largest: Value) -> Value:
-    """Whether two eigenvalues count as one.
+def slack(b: ArrayBuilder, op: ops.Gufunc, x: Value, y: Value, largest: Value) -> Value:
+    """The widest gap at which two eigenvalues count as one.
 
     For a matrix function `f` the usual rule amounts to `(f(x) - f(y)) / (x - y)`, which cancels well before they agree
     up to rounding. So where the coupling can take over with the slope of `f`, it does so earlier.
@@ -47,7 +47,7 @@ def are_clustered(b: ArrayBuilder, op: ops.Gufunc, x: Value, y: Value, largest: 
     noise = given(largest) * resolution(op)
     if op.symmetric and not (op.unread or 0) >> (len(packing.BLOCKS[op.ufunc]) - 2) & 1:
         noise += abs(given(x) + given(y)) * (5e-5 if op.single else 1e-10)
-    return call("less_equal", abs(given(x) - given(y)), noise).build(b, F64)
+    return noise.build(b, F64)
 
 
 class _Factorisation:
@@ -101,7 +101,7 @@ class _Spectrum(_Factorisation):
         super().__init__(op, da, a)
         self.values = values = values.each(partial(real_part, self.b))
         largest, self.gaps = abs(values).reduce("maximum"), values - values.T
-        self.same = values.each(partial(are_clustered, self.b, op), values.T, largest)
+        self.same = abs(self.gaps) <= values.each(partial(slack, self.b, op), values.T, largest)
         self.coupled = self.same & tabulated(self.b, self.same.shape, partial(self.b.apply, "not_equal"))
         self.repeated = self.coupled.reduce("maximum", values.shape)
         self.zero = values <= largest * resolution(op) if has_kink else self.flag(as_value(False))
@@ -112,9 +112,9 @@ class _Spectrum(_Factorisation):
         """A function of the values has a gradient exactly if its slopes agree in each cluster, and vanish at 0."""
 
         def matters(d: Matrix) -> Matrix:
-            slack = abs(d).reduce("maximum") * math.sqrt(resolution(self.op))
-            differs = (self.same & ~(abs(d - d.T) <= slack)).reduce("maximum", d.shape)
-            return (self.ambiguous & differs) | (self.zero & ~(abs(d) <= slack))
+            noise = abs(d).reduce("maximum") * math.sqrt(resolution(self.op))
+            differs = (self.same & ~(abs(d - d.T) <= noise)).reduce("maximum", d.shape)
+            return (self.ambiguous & differs) | (self.zero & ~(abs(d) <= noise))
 
         if self._has_kink or not self.op.symmetric:
             is_first = self.op.symmetric is not None  # the test does not hold for a function that is a derivative
@@ -135,10 +135,10 @@ class _Spectrum(_Factorisation):
         """
         pivots, change = (x.window([row, ZERO], self.values.shape) for x in (vectors, moved))
         assert isinstance(pivots, Matrix) and isinstance(change, Linear)
-        lost = abs(pivots) <= (slack := math.sqrt(resolution(self.op)))
+        lost = abs(pivots) <= (noise := math.sqrt(resolution(self.op)))
 
         def matters(d: Matrix) -> Matrix:
-            return ~(abs(d if self.op.phased else d.apply("imag")) <= abs(d) * slack)
+            return ~(abs(d if self.op.phased else d.apply("imag")) <= abs(d) * noise)
 
         return (change.real - change) * pivots.reciprocal(lost) + self.undefined(lost.shape, lost, matters)
 

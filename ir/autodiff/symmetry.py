@@ -294,7 +294,7 @@ class Symmetry:
             kind = self._multiplied(*kinds)
             for (vectors, own), (function, other) in zip(pairs := list(zip(operands, kinds)), pairs[::-1]):
                 for index in _degrees(own.axes).keys() & other.axes.keys() - _degrees(other.axes).keys():
-                    if function in self.activity and op.result in self.activity:
+                    if op.result in self.activity:
                         self.scalings.append(Scaling(op, index, vectors, function))
             return kind
         functions = [Kind({index: Axis(axis.place) for index, axis in x.axes.items()}, x.loose) for x in kinds]

@@ -218,6 +218,12 @@ def masked_by_zeros(a):
     return np.array([(v * np.log(w) @ v.T)[0, 1], v[0, 2] * v[1, 2], v[0, 1] ** 2])
 
 
+def occupied(a):
+    w, v = linalg.eigh(a)
+    other, basis = linalg.eigh(a)
+    return np.array([weighed(v * (w > 1) @ v.T), weighed(basis @ np.diag(np.where(other > 1, other, 0)) @ basis.T)])
+
+
 def phases(a):
     z = a + 1j * np.tril(a, -1)
     apart, (_, v) = linalg.eigh(z)[1], linalg.eigh(z)
@@ -244,6 +250,7 @@ SPECIAL = {
     "null vector": (null_vector, [(with_values([3, 2, 0], 4, 3), "rr"), (with_values([3, 0, 0], 4, 3), "nr")]),
     "a singular value of zero": (rebuilt, [(np.eye(10, 9) * np.arange(9)[::-1], "nn"), (random(10, 9), "rr")]),
     "factors of zero": (masked_by_zeros, [(EYE, "nnn"), (np.diag([1.0, 2, 3, 4]), "rrr")]),
+    "a step": (occupied, [(with_values([1 - 1e-11, 1 + 1e-11, 2]), "nn"), (with_values([0, 2, 2]), "rr")]),
     "phases": (phases, [(DECOUPLED, "nnb"), (np.diag([1.0, 2, 3]), "nnb"), (random(3, 3), "rrr")]),
     "general eigenvalues": (
         lambda a: np.sort(linalg.eigvals(a).real)[::2],
