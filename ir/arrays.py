@@ -45,6 +45,11 @@ def underlying(array: Value) -> Value:
     return array
 
 
+def unsized(array: Value) -> Value:
+    """The same array, without what has been stated of its sizes."""
+    return unsized(array.op.base) if isinstance(array.op, ops.Sized) else array
+
+
 class ArrayBuilder(Builder):
     kernel: Region | None = None  # the outermost kernel being built
 

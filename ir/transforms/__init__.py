@@ -17,6 +17,7 @@ from jitfront.ir.transforms.parallelisation import parallelise_loops
 from jitfront.ir.transforms.rebuild import rebuilt
 from jitfront.ir.transforms.reuse import reuse_arrays
 from jitfront.ir.transforms.tiling import tile
+from jitfront.ir.transforms.time_tiling import tile_time_steps
 from jitfront.ir.transforms.unroll_and_jam import jam_reductions
 from jitfront.ir.transforms.unrolling import unroll
 
@@ -32,6 +33,7 @@ PASSES: tuple[Pass, ...] = (
     vectorise_loops,
     split_nodes,
     parallelise_loops,
+    tile_time_steps,
     tile,
     jam_reductions,
     clamp_indices,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import unstretched
-from jitfront.ir.arrays import underlying
+from jitfront.ir.arrays import underlying, unsized
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.structure import loads_in
 from jitfront.ir.transforms.analyses import Analyses
@@ -21,7 +21,7 @@ _BORROWS = (ops.Kernel, ops.Load, ops.Store, ops.Gufunc, ops.Alias, ops.Dim, ops
 def reuse_arrays(analyses: Analyses) -> Graph | None:
     if not (candidates := [(op, array) for op in analyses.all(ops.Map) for array in _could_overwrite(op)]):
         return None
-    ownership = _Ownership(analyses)
+    ownership = Ownership(analyses)
     if not (donors := {op: array for op, array in candidates if ownership.ends_at(underlying(array), op)}):
         return None
     renamed: dict[Value, Value] = {}
@@ -50,13 +50,9 @@ def _could_overwrite(op: ops.Map) -> list[Value]:
     ]
 
 
-def _unsized(array: Value) -> Value:
-    return _unsized(array.op.base) if isinstance(array.op, ops.Sized) else array
-
-
 def _is_whole(array: Value, sizes: Sequence[Value]) -> bool:
     """Whether it is an array, not a view, of these sizes."""
-    if _unsized(array) is not underlying(array):
+    if unsized(array) is not underlying(array):
         return False
     if isinstance(array.op, (ops.Map, ops.Alloc, ops.Sized)):
         return array.op.sizes == sizes
@@ -64,7 +60,7 @@ def _is_whole(array: Value, sizes: Sequence[Value]) -> bool:
     return all(dim and dim.array is array and dim.axis == axis for axis, dim in enumerate(dims))
 
 
-class _Ownership:
+class Ownership:
     def __init__(self, analyses: Analyses) -> None:
         self.control, self.jumps = analyses.aliases.control, analyses.all(ops.Jump)
         self.loops = {value: loop for loop in analyses.all(ops.AnyLoop) for value in loop.carried}
@@ -81,10 +77,12 @@ class _Ownership:
             return self._is_new_and_ends_at(array, op)
         slot = loop.carried.index(array)
         arrivals = [(loop, loop.initial), *((jump, jump.values) for jump in self.jumps if jump.target is loop.body)]
-        is_owned = all(self._is_handed_over(_unsized(values[slot]), jump) for jump, values in arrivals)
+        is_owned = all(self.is_handed_over(values[slot], jump) for jump, values in arrivals)
         return is_owned and self._is_unshared_until(array, loop, op)
 
-    def _is_handed_over(self, array: Value, jump: Op) -> bool:
+    def is_handed_over(self, array: Value, jump: Op) -> bool:
+        """Whether a jump or a loop that is given the array is then the only way to reach it."""
+        array = unsized(array)
         return self._is_new_and_ends_at(array, jump) and self.users[array].count(jump) == 1
 
     def _is_new_and_ends_at(self, array: Value, last: Op) -> bool:
