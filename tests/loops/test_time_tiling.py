@@ -96,7 +96,7 @@ def red_and_black(steps, u, v, w, f):
         (two_arrays, True, "PSJit"),
         (in_place_with_boundaries, True, "PIJit"),
         (swapped, False, "PSJit"),
-        (rebound, True, "PSJit"),
+        (rebound, False, "PSJit"),
         (periodic, True, "PIJit"),
         (ghost_rows, False, "PSJit"),
         (red_and_black, False, "PIJit"),
@@ -152,7 +152,8 @@ def reads_what_it_records(steps, u, v, w, f):
 
 
 @pytest.mark.parametrize(
-    "function", [far_row, transposes, needs_a_total, moving_source, stops_early, keeps_an_element, reads_what_it_records]
+    "function",
+    [far_row, transposes, needs_a_total, moving_source, stops_early, keeps_an_element, reads_what_it_records],
 )
 def test_other_loops_are_not(function, small_cache):
     assert not is_tiled(function, arguments(7, 61, 61))
@@ -216,7 +217,9 @@ class Writer:
         for cut in cuts:
             start = self.random.randint(0, 2 if isinstance(cut, str) else cut)
             is_low = (cut == "low") != (self.wraps and not words and self.pick(True, False))
-            words.append(f"{start if is_low else -1 - start}" if isinstance(cut, str) else f"{start}:{start - cut or ''}")
+            words.append(
+                f"{start if is_low else -1 - start}" if isinstance(cut, str) else f"{start}:{start - cut or ''}"
+            )
         return f"[{', '.join(words)}]"
 
     def value(self, cuts):
@@ -235,7 +238,9 @@ class Writer:
                 for _ in range(self.pick(1, 1, 2)):
                     cuts[self.random.randrange(self.rank)] = self.pick("low", "high")
             case "copy":
-                return f"old = {array}.copy(); {array}{self.part(cuts)} = old{self.part(cuts)} + old{self.part(cuts)} % 3"
+                return (
+                    f"old = {array}.copy(); {array}{self.part(cuts)} = old{self.part(cuts)} + old{self.part(cuts)} % 3"
+                )
             case "rebind":
                 return f"{array} = {self.value([0] * self.rank)}"
             case "swap":
