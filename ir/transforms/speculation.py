@@ -16,6 +16,7 @@ from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value, walk
 from jitfront.ir.outcome import UNUSUAL
 from jitfront.ir.ranges import ORDERS, ZERO, Affine, affine, difference, fits, index_test, order_form
 from jitfront.ir.structure import index_counts, is_check, statements
+from jitfront.ir.transforms.carried_shapes import assume_carried_shapes, shapes_are_proved
 from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.transforms.versioning import SHORT_SIZE, copy_in_versions, sizes_to_version, substitute
 from jitfront.ir.types import BOOL, I64, OBJECT, U64, ArrayType
@@ -33,7 +34,11 @@ def speculate(graph: Graph, arguments: Sequence[Any] | None, tested: list[Affine
     """
     guarded = _guard_overlap(graph) or graph
     if arguments is not None:
-        guarded = _guard_sizes(guarded, arguments, [] if tested is None else tested, steady) or guarded
+        tested = [] if tested is None else tested
+        assumed = assume_carried_shapes(guarded, _entry(guarded))
+        if assumed and shapes_are_proved(assumed := _guard_sizes(assumed, arguments, tested, steady) or assumed):
+            return assumed
+        guarded = _guard_sizes(guarded, arguments, tested, steady) or guarded
     return None if guarded is graph else guarded
 
 

@@ -55,12 +55,12 @@ def _bytes_per_point(stencil: Stencil) -> int:
     """In all the arrays that have the grid's axes."""
     rank, rotation = max(len(stage.sizes) for stage in stencil.stages), stencil.rotation
     arrays = {rotation.buffer.get(x.array, x.array) for x in accesses([stencil.loop])}.union(rotation.sizes)
-    return sum(x.array_type.element.itemsize for x in arrays if x.array_type.rank >= rank)
+    return sum(x.array_type.element.itemsize for x in arrays if x.array_type.rank >= rank) or 1
 
 
 def _least_points(stencil: Stencil, target: Target) -> int:
     """Of a grid that does not stay in the cache by itself."""
-    return target.last_cache // 2 // max(_bytes_per_point(stencil), 1)
+    return target.last_cache // 2 // _bytes_per_point(stencil)
 
 
 class _Geometry(NamedTuple):

@@ -44,11 +44,11 @@ class Stage(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Those of a stage: `start + stride * index`, or only `start`."""
+    """Those of a stage: `start + stride * kernel_index`, or only `start`."""
 
     start: Affine
     end: Affine
-    index: Value | None
+    kernel_index: Value | None
     stride: int
 
 

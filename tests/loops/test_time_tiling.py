@@ -3,17 +3,21 @@
 import os
 import random
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
-from optimised import outline
-from oracle import agree
+from observe import difference
+from oracle import agree, behaviour
 
 from jitfront import jit
+from jitfront.dispatch import compiler
 from jitfront.ir import target
-from jitfront.ir.transforms import time_tiling, time_tiling_plan
+from jitfront.ir.evaluate import evaluate
+from jitfront.ir.transforms import PASSES, optimise, time_tiling, time_tiling_plan
+from jitfront.specialise.policy import History, Policy
 
-SEEDS = range(int(os.environ.get("SEED", 0)), int(os.environ.get("SEED", 0)) + int(os.environ.get("STENCILS", 8)))
+SEEDS = range(int(os.environ.get("SEED", 0)), int(os.environ.get("SEED", 0)) + int(os.environ.get("STENCILS", 12)))
 
 
 @pytest.fixture
@@ -31,9 +35,21 @@ def arguments(steps, *shape, order="C"):
     return lambda: (steps, u.copy("K"), v.copy("K"), w.copy("K"), np.arange(steps + 1.0))
 
 
+def optimised(function, make, dynamic=False):
+    """The graph, and whether the pass has changed it."""
+    bound, results = (function, *make()), []
+    graph = compiler.specialise(bound, Policy(True, "PIJit", dynamic, dynamic, lambda: None), History()).graph
+
+    def tile_time_steps(analyses):
+        results.append(time_tiling.tile_time_steps(analyses))
+        return results[-1]
+
+    passes = [tile_time_steps if run is time_tiling.tile_time_steps else run for run in PASSES]
+    return optimise(compiler.speculate(graph, bound) or graph, check=True, passes=passes), any(results)
+
+
 def is_tiled(function, make, dynamic=False):
-    tiled = outline(function, *make(), dynamic=dynamic)
-    return tiled != outline(function, *make(), dynamic=dynamic, without=[time_tiling.tile_time_steps])
+    return optimised(function, make, dynamic)[1]
 
 
 def two_arrays(steps, u, v, w, f):
@@ -95,15 +111,15 @@ def red_and_black(steps, u, v, w, f):
     [
         (two_arrays, True, "PSJit"),
         (in_place_with_boundaries, True, "PIJit"),
-        (swapped, False, "PSJit"),
-        (rebound, False, "PSJit"),
+        (swapped, True, "PSJit"),
+        (rebound, True, "PSJit"),
         (periodic, True, "PIJit"),
         (ghost_rows, False, "PSJit"),
         (red_and_black, False, "PIJit"),
     ],
 )
 def test_stencils_are_tiled(function, dynamic, mode, small_cache):
-    calls = [arguments(7, 61, 20), arguments(0, 61, 20), arguments(1, 61, 20), arguments(5, 6, 5), arguments(4, 150, 9)]
+    calls = [arguments(7, 61, 20), arguments(0, 61, 20), arguments(1, 61, 20), arguments(5, 6, 5), arguments(4, 300, 200)]
     assert is_tiled(function, calls[0], dynamic)
     agree(function, *(calls if dynamic else calls[:1]), modes=[mode], dynamic=dynamic or None)
 
@@ -176,14 +192,24 @@ def test_arrays_that_overlap_or_cannot_be_written(small_cache):
     agree(swapped, overlapping, read_only, modes=["PSJit"])
 
 
+def grows(steps, u, v, w, f):
+    for _ in range(steps):
+        u, v = np.concatenate((v[2:], u[:3])), u
+    return u, v
+
+
+def test_carried_arrays_that_change_shape():
+    agree(grows, arguments(3, 9), arguments(6, 4), modes=["PSJit"], dynamic=True)
+
+
 def counts_steps(steps, u, v):
     for _ in range(steps):
         v[1:-1] = 0.5 * (u[:-2] + u[2:]) + 1
-        v[0], v[-1] = u[0] + 1, 0
-        v[-1] = v[-2]
+        v[0], v[-1] = u[0] + 1, u[-1] + 1
         u[:] = v
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer")
 def test_ctrl_c_leaves_a_whole_step(small_cache):
     jitted, u, v = jit(counts_steps, fullgraph=True, dynamic=True), np.zeros((400, 300)), np.zeros((400, 300))
     assert is_tiled(counts_steps, lambda: (9, u, v), dynamic=True)
@@ -257,12 +283,18 @@ class Writer:
         return f"def stencil(steps, u, v, w, f):\n{start}\n for t in range(steps):{loop}\n return u, v, w, trace"
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_generated(seed, small_cache):
-    writer, names, dynamic = Writer(seed), {"np": np}, seed % 3 == 0
-    print(source := writer.function())
-    exec(source, names)
-    shape = {1: (700,), 2: (83, 12), 3: (61, 7, 4)}[writer.rank]
-    make = arguments(7, *shape[::-1], order="F") if seed % 5 == 4 and not writer.wraps else arguments(7, *shape)
-    print("TILED" if is_tiled(names["stencil"], make, dynamic) else "PLAIN")
-    agree(names["stencil"], make, modes=["PIJit"], dynamic=dynamic or None)
+def test_generated_stencils(small_cache):
+    """The evaluator checks every index, and runs the bands in reverse, so that a dependence between two would show."""
+    tiled = 0
+    for seed in SEEDS:
+        writer, names = Writer(seed), {"np": np}
+        exec(source := writer.function(), names)
+        shape = {1: (500,), 2: (83, 8), 3: (61, 6, 4)}[writer.rank]
+        make = arguments(5, *shape[::-1], order="F") if seed % 5 == 4 and not writer.wraps else arguments(5, *shape)
+        graph, is_changed = optimised(stencil := names["stencil"], make, dynamic=seed % 3 == 0)
+        if is_changed:
+            tiled += 1
+            found = difference(behaviour(stencil, make), behaviour(partial(evaluate, graph, stencil), make))
+            assert found is None, f"seed {seed}: {found}\n{source}"
+    print(tiled)
+    assert tiled >= len(SEEDS) // 3
