@@ -92,6 +92,34 @@ def log_returns(prices, out):
         out[i] = np.log(prices[i] / prices[i - 1])
 
 
+def electromagnetic_field(ex, ey, hz, source):
+    for t in range(len(source)):
+        ey[0] = source[t]
+        ey[1:] -= 0.5 * (hz[1:] - hz[:-1])
+        ex[:, 1:] -= 0.5 * (hz[:, 1:] - hz[:, :-1])
+        hz[:-1, :-1] -= 0.7 * (ex[:-1, 1:] - ex[:-1, :-1] + ey[1:, :-1] - ey[:-1, :-1])
+
+
+def seismogram(now, speed):
+    before, trace = now.copy(), np.zeros(32)
+    for t in range(len(trace)):
+        after, centre = 2 * now - before, now[1:-1, 1:-1]
+        around = now[2:, 1:-1] + now[:-2, 1:-1] + now[1:-1, 2:] + now[1:-1, :-2]
+        after[1:-1, 1:-1] += speed[1:-1, 1:-1] * (around - 4 * centre)
+        before, now = now, after
+        trace[t] = now[1, 100]
+    return trace
+
+
+def reaction_and_diffusion(u, v):
+    def laplacian(a):
+        return np.roll(a, 1, 0) + np.roll(a, -1, 0) + np.roll(a, 1, 1) + np.roll(a, -1, 1) - 4 * a
+
+    for _ in range(32):
+        u, v = u + 0.16 * laplacian(u) - u * v * v + 0.03 * (1 - u), v + 0.08 * laplacian(v) + u * v * v - 0.09 * v
+    return u, v
+
+
 PROGRAMS = {
     "hoist_invariants": [
         (split_step, random(50_000), random(50_000)),
@@ -109,6 +137,11 @@ PROGRAMS = {
         (peak_spectrum, random((48, 4096)), random((2048, 4096))),
         (genetic_distances, random((128, 80_000)), np.zeros((128, 128))),
     ],
+    "tile_time_steps": [
+        (electromagnetic_field, *random((3, 2500, 2500)), random(32)),
+        (seismogram, random((2500, 2500)), random((2500, 2500)) / 4),
+        (reaction_and_diffusion, *random((2, 2500, 2500)) / 2),
+    ],
     "vectorise_loops": [
         (activation, random(100_000), np.zeros(100_000)),
         (daylight, random(100_000), np.zeros(100_000)),
@@ -120,7 +153,7 @@ PROGRAMS = {
 def compiled(function, arguments, without=None):
     """A call of it, on code of its own: copies of a function would share their variants."""
     code = function.__code__.replace(co_name=f"{function.__name__}_without_{without}")
-    jitted = jit(types.FunctionType(code, function.__globals__), fullgraph=True)
+    jitted = jit(types.FunctionType(code, function.__globals__), fullgraph=True, cache=False)
     passes = tuple(run for run in transforms.PASSES if run.__name__ != without)
     with mock.patch.object(transforms.optimise, "__defaults__", (False, passes)):
         jitted(*arguments)

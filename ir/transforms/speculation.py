@@ -26,7 +26,9 @@ _MOST_GUARDS = 64  # besides those for equal sizes
 _LEAST_KERNELS = 3
 
 
-def speculate(graph: Graph, arguments: Sequence[Any] | None, tested: list[Affine] | None = None, steady: Collection[Value] = ()) -> Graph | None:
+def speculate(
+    graph: Graph, arguments: Sequence[Any] | None, tested: list[Affine] | None = None, steady: Collection[Value] = ()
+) -> Graph | None:
     """A graph that gives `UNUSUAL` for other cases, if there is any gain.
 
     Sizes are guessed only from `arguments`, by the signs that they give to some forms. Those go to `tested`. The
@@ -71,7 +73,9 @@ def _guard_overlap(graph: Graph) -> Graph | None:
     return guarded if writes > 1 and test.written * len(arrays) <= _MOST_PAIRS else None
 
 
-def _guard_sizes(graph: Graph, arguments: Sequence[Any], tested: list[Affine], steady: Collection[Value]) -> Graph | None:
+def _guard_sizes(
+    graph: Graph, arguments: Sequence[Any], tested: list[Affine], steady: Collection[Value]
+) -> Graph | None:
     entry, everything = _entry(graph), list(graph.body.walk())
     inputs = {x for op in entry for x in op.results if x.type is I64 and x.affine is None}
     if all(inputs.isdisjoint(op.operands) for op in everything[len(entry) :]):

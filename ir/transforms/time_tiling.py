@@ -157,12 +157,13 @@ class _TimeTiler(StripRebuilder):
         is_large = builder.at_least(points, _least_points(stencil, self.target))
         is_ring = builder.equal(extent[0], self.total(first.period)) if first.period else True
         is_tiled = builder.all(is_large, is_ring, builder.at_least(steps, _LEAST_STEPS))
-        steps = self._clamped(builder.select(is_tiled, steps, self._divided(before_poll, _ROUNDS_PER_POLL)), 1, _MOST_STEPS)
+        untiled_steps = self._divided(before_poll, _ROUNDS_PER_POLL)
+        steps = self._clamped(builder.select(is_tiled, steps, untiled_steps), 1, _MOST_STEPS)
 
         least_rows = builder.multiply(self._furthest(steps, first.lag, first.lead), _WEDGES_PER_BAND * _BANDS)
         bands = builder.multiply(self._clamped(self._divided(extent[0], least_rows), 1, _MOST_BANDS // _BANDS), _BANDS)
         tile = [builder.add(self._divided(_LEAST_POINTS, row), 1)]
-        for axis in second:
+        for axis in second:  # it is cut into equal pieces, as wide as the cache allows
             under_way = builder.add(self._furthest(builder.add(steps, 1), first.lag), tile[0])
             cached_points = self._divided(4 * self.target.l2_cache // point, under_way)
             width = self._clamped(self._divided(cached_points, self._divided(row, extent[1])), _LEAST_WIDTH)
@@ -176,13 +177,14 @@ class _TimeTiler(StripRebuilder):
     def _tiles(self, this: _Round, geometry: _Geometry) -> None:
         builder, stencil, (is_tiled, _, bands, extent, tile) = self.builder, this.stencil, geometry
         first, *second = stencil.axes
-        with ExitStack() as loops:
+        with ExitStack() as loops:  # over bands and then wedges, over each of those, and over its tiles
             phase = loops.enter_context(builder.each_below(builder.select(is_tiled, 2, 1)))
             is_wedge = builder.equal(phase, 1)
+            narrows = builder.all(is_tiled, builder.invert(is_wedge))
             wedge, band = self._furthest(this.steps, first.lag, first.lead), self.strip_count(extent[0], bands)
             spans = [builder.select(is_wedge, wedge, band)]
             spans += [builder.add(extent[1], self._furthest(this.steps, axis.lag)) for axis in second]
-            counts = list(map(self.strip_count, spans, tile))
+            counts, most = list(map(self.strip_count, spans, tile)), list(map(builder.minimum, tile, extent))
             parts = bands if first.period else builder.add(bands, phase)  # in a ring, the last wedge is the first
             number = loops.enter_context(builder.each_below(parts, independent=True))
             edge, top = (self._divided(builder.multiply(builder.add(number, k), extent[0]), bands) for k in (0, 1))
@@ -196,14 +198,14 @@ class _TimeTiler(StripRebuilder):
                 lows = list(map(builder.subtract, starts, lags))
                 (low, high), *others = zip(lows, map(builder.add, lows, tile))
                 parting = builder.add(edge, self._kept_back(first.lead, step, place))  # of a wedge and the next band
-                low = builder.select(builder.all(is_tiled, builder.invert(is_wedge)), builder.maximum(low, parting), low)
+                low = builder.select(narrows, builder.maximum(low, parting), low)
                 high = builder.minimum(high, builder.select(is_wedge, parting, builder.subtract(top, lags[0])))
                 with ExitStack() as ends:
                     if first.period:  # the rows of a wedge that lie before the first are the last
-                        shift = builder.multiply(ends.enter_context(builder.each_below(builder.add(phase, 1))), extent[0])
-                        low, high = builder.add(low, shift), builder.add(high, shift)
+                        turn = ends.enter_context(builder.each_below(builder.add(phase, 1)))
+                        low, high = (builder.add(x, builder.multiply(turn, extent[0])) for x in (low, high))
                     rows = [axis.rows[place] for axis in stencil.axes]
-                    self._stage(stencil.stages[place], rows, [(low, high), *others], tile)
+                    self._stage(stencil.stages[place], rows, [(low, high), *others], most)
 
             self._steps(this, do_stage)
 
@@ -228,30 +230,34 @@ class _TimeTiler(StripRebuilder):
 
         return builder.repeat(this.steps, this.state, step)
 
-    def _stage(self, stage: Stage, rows: Sequence[Rows], ranges: Sequence[_Range], tile: Sequence[Value]) -> None:
-        """Build the part of a stage whose rows lie in the ranges, which are no longer than the tile."""
+    def _stage(self, stage: Stage, rows: Sequence[Rows], ranges: Sequence[_Range], most: Sequence[Value]) -> None:
+        """Build the part of a stage whose rows lie in the ranges. Each has at `most` so many."""
         builder, op, written = self.builder, stage.op, stage.touches[0].array
-        parts = {index: (as_value(0), self.value(size)) for index, size in stage.sizes.items()}
-        most, is_empty = {}, []
-        for (start, _, index, stride), limits, length in zip(rows, ranges, tile):
-            low, high = (self._divided(builder.add(builder.subtract(x, self.total(start)), stride - 1), stride) for x in limits)
-            own_low, own_high = parts[index] if index else (as_value(0), as_value(1))
-            low, high = builder.maximum(low, own_low), builder.minimum(own_high, high)
+        starts = dict.fromkeys(stage.sizes, as_value(0))
+        sizes = {index: self.value(size) for index, size in stage.sizes.items()}
+        is_empty = []
+        for (start, _, index, stride), limits, longest in zip(rows, ranges, most):
+            before = builder.subtract(self.total(start), stride - 1)  # so that the quotients round up
+            low, high = (self._divided(builder.subtract(x, before), stride) for x in limits)
+            own_start, own_size = (starts[index], sizes[index]) if index else (0, 1)
+            low, high = builder.maximum(low, own_start), builder.minimum(builder.add(own_start, own_size), high)
             is_empty.append(builder.at_most(high, low))
-            if index:
-                parts[index], most[index] = (low, high), min(length.high, index.high + 1)
+            if index:  # the `minimum` changes nothing, but lets the pool estimate the work
+                size = longest if longest.high == 1 else builder.minimum(longest, builder.subtract(high, low))
+                starts[index], sizes[index] = low, size
         with builder.unless(builder.any(*is_empty)):
             self.copy(stage.inputs)
             if not isinstance(op, ops.Kernel):
                 return self.copy([op])
             builder.location = op.location
-            starts = [builder.bounded(low, 0, index.high) for index, (low, _) in parts.items()]
-            sizes = [builder.bounded(builder.subtract(high, low), 0, most.get(x, MAX_SIZE)) for x, (low, high) in parts.items()]
+            corner = [builder.bounded(start, 0, index.high) for index, start in starts.items()]
+            shape = [builder.bounded(size, 0, MAX_SIZE) for size in sizes.values()]
 
             def element(indices: list[Value]) -> Value:
-                at = list(map(builder.add, starts, indices))
+                at = list(map(builder.add, corner, indices))
                 if stage.scratch and written is not stage.scratch:
                     return builder.load(self.new[stage.scratch], at)
                 return self.element(op, at)
 
-            builder.fill(builder.window(self.new[written if written is stage.scratch else op.output], starts, sizes), element)
+            array = self.new[written if written is stage.scratch else op.output]
+            builder.fill(builder.window(array, corner, shape), element)

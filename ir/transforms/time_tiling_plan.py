@@ -148,7 +148,8 @@ class _Planner:
     def _split(self, stage: Stage) -> list[Stage]:
         if not isinstance(fill := stage.op, ops.Fill) or not self._overwrites_input(stage, 0):
             return [stage]
-        (write, *loads), scratch = stage.touches, Value(ArrayType(fill.yielded.scalar_type, fill.array.array_type.order))
+        write, *loads = stage.touches
+        scratch = Value(ArrayType(fill.yielded.scalar_type, fill.array.array_type.order))
         self.made[scratch], whole = fill.sizes, _whole(scratch, fill)
         into = Stage(fill, stage.inputs, [whole, *loads], scratch)
         return [into, Stage(fill, [], [write, whole._replace(op=ops.Load(scratch, []))], scratch)]
@@ -282,4 +283,5 @@ def _skew(count: int, distances: _Distances) -> Skew:
     for source, sink, distance in sorted(distances):
         if source < sink:
             offsets[sink] = max(offsets[sink], offsets[source] + distance)
-    return Skew(max([0, *(offsets[source] + distance - offsets[sink] for source, sink, distance in distances)]), offsets)
+    needed = (offsets[source] + distance - offsets[sink] for source, sink, distance in distances)
+    return Skew(max([0, *needed]), offsets)

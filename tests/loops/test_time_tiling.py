@@ -119,7 +119,13 @@ def red_and_black(steps, u, v, w, f):
     ],
 )
 def test_stencils_are_tiled(function, dynamic, mode, small_cache):
-    calls = [arguments(7, 61, 20), arguments(0, 61, 20), arguments(1, 61, 20), arguments(5, 6, 5), arguments(4, 300, 200)]
+    calls = [
+        arguments(7, 61, 20),
+        arguments(0, 61, 20),
+        arguments(1, 61, 20),
+        arguments(5, 6, 5),
+        arguments(4, 300, 200),
+    ]
     assert is_tiled(function, calls[0], dynamic)
     agree(function, *(calls if dynamic else calls[:1]), modes=[mode], dynamic=dynamic or None)
 
@@ -296,5 +302,4 @@ def test_generated_stencils(small_cache):
             tiled += 1
             found = difference(behaviour(stencil, make), behaviour(partial(evaluate, graph, stencil), make))
             assert found is None, f"seed {seed}: {found}\n{source}"
-    print(tiled)
     assert tiled >= len(SEEDS) // 3
