@@ -104,6 +104,7 @@ class _Planner:
         changing = varying(loop.body.arguments, body)
         self.invariants = dict.fromkeys(op for op in body if op.effect is Effect.PURE and op.result not in changing)
         self.made: dict[Value, Sizes] = {op.result: op.sizes for op in body if isinstance(op, ops.Map)}
+        self.written = self.aliases.buffers(*(x.array for x in accesses(body) if x.writes), *self.made)
         self.axes: dict[tuple[int, ...], list[int]] = {}  # those that may be tiled, for the arrays of each order
 
     def plan(self) -> Stencil | None:
@@ -125,10 +126,12 @@ class _Planner:
     def _is_invariant(self, value: Value) -> bool:
         return value.serial < self.loop.index.serial or value.op in self.invariants
 
+    def _is_written(self, array: Value) -> bool:
+        return bool(self.aliases.buffers(array) & self.written)
+
     def _stages(self) -> list[Stage] | None:
         """None unless the sizes are the same in each step, and what is read from the grid goes into the next write."""
-        buffers, stages = self.aliases.buffers, []
-        written = buffers(*self.made, *(op.array for op in self.body if isinstance(op, (ops.Fill, ops.Store))))
+        stages = []
         from_grid: set[Value] = set()
         inputs: list[Op] = []
         for op in self.body:
@@ -137,10 +140,10 @@ class _Planner:
                 return None
             if isinstance(op, _WRITING):
                 write = _whole(op.result, op) if isinstance(op, ops.Map) else next(accesses([op]))
-                loads = [x for x in accesses([*inputs, op]) if not x.writes and buffers(x.array) & written]
+                loads = [x for x in accesses([*inputs, op]) if not x.writes and self._is_written(x.array)]
                 stages.append(Stage(op, inputs, [write, *loads]))
                 inputs = []
-            elif uses or (isinstance(op, ops.Load) and buffers(op.array) & written):
+            elif uses or (isinstance(op, ops.Load) and self._is_written(op.array)):
                 inputs.append(op)
                 from_grid.add(op.result)
         return stages if all(self._is_invariant(x) for stage in stages for x in stage.sizes.values()) else None
@@ -173,7 +176,8 @@ class _Planner:
             return False
         if any(x.array_type.order != rotation.family.get(x, x).array_type.order for x in arrays):
             return False
-        return not any(itertools.starmap(self.aliases.may_alias, itertools.combinations(outside, 2)))
+        pairs = itertools.permutations(outside, 2)
+        return not any(self._is_written(a) and self.aliases.may_alias(a, b) for a, b in pairs)
 
     # Distances
 

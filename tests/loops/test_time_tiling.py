@@ -88,8 +88,8 @@ def rebound(steps, u, v, w, f):
 
 def periodic(steps, u, v, w, f):
     for _ in range(steps):
-        u = (u + np.roll(u, 1, 0) + 2 * np.roll(u, (-2, 1), (0, 1))) % 97
-    return u
+        u, v = (v + np.roll(u, 1, 0) + 2 * np.roll(u, (-2, 1), (0, 1))) % 97, (u + np.roll(v, -1, 0)) % 97
+    return u, v
 
 
 def ghost_rows(steps, u, v, w, f):
