@@ -29,7 +29,7 @@ class Rotation(NamedTuple):
 
 
 def rotate_buffers(loop: ops.For, made: dict[Value, Sizes], uses: Sequence[Sequence[Value]]) -> Rotation | None:
-    """`uses` has the arrays of each statement, in order. None if the loop would need more arrays at once than it does."""
+    """`uses` has the arrays of each statement, in order. None if that takes more buffers than were alive at once."""
     passed = zip(loop.carried, loop.body.ops[-1].operands)
     source = {slot: unsized(value) for slot, value in passed if isinstance(slot.type, ArrayType)}
     receiver = {value: slot for slot, value in source.items()}
