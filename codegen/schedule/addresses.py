@@ -31,6 +31,7 @@ class AccessPattern(NamedTuple):
     data: Value
     address: Linear
     along_rows: set[Value]  # the terms that move only along the array's fastest axis
+    indices: Sequence[Linear]  # one for each axis of the array
 
 
 class Motion(enum.Enum):
@@ -76,7 +77,7 @@ class Addresses:
         for axis in moving:
             address = self._sum(address, self._scaled(indices[axis], layout.strides[axis]))
         along_rows = set(address.terms).difference(*(indices[axis].terms for axis in moving[:-1]))
-        return AccessPattern(array, array.array_type.element, layout.data, address, along_rows)
+        return AccessPattern(array, array.array_type.element, layout.data, address, along_rows, indices)
 
     def _form(self, value: Value) -> Linear:
         if value in self._forms:

@@ -35,6 +35,7 @@ class Cursor(NamedTuple):
     last_lane: Value | None = None  # set if the axis may end sooner; the lanes past it repeat it
     unit_strides: bool = False  # whether the strides that are likely to be one element are known to be
     copies: Sequence[Value] = ()  # on the jammed axis: the index of each copy of the body
+    nontemporal: bool = False  # whether the stores go past the cache
 
 
 class Level:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from jitfront.codegen.schedule.accumulators import BLOCK, keeps_order
 from jitfront.codegen.schedule.addresses import Motion
 from jitfront.codegen.schedule.builder import ZERO
@@ -11,7 +9,8 @@ from jitfront.codegen.schedule.plan import KernelPlan
 from jitfront.codegen.schedule.steps import SHORT, Action, Schedule
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import LONG_WORK, has_vector_form, kernel_cost
-from jitfront.ir.builder import as_value, known
+from jitfront.ir.arrays import underlying
+from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.target import SHARED_FROM, Target
 from jitfront.ir.types import BOOL, I64
@@ -47,7 +46,8 @@ class _Scheduler:
         for kernel in (plan.kernel, *reversed(plan.reduces)):
             if plan.axes[kernel] and not schedule.runs_in_lanes(kernel) and not keeps_order(kernel):
                 self._vectorise(kernel, plan.axes[kernel][-1])
-        if self._bypasses_cache():
+        if (is_huge := self._bypasses_cache()) != FALSE:
+            schedule.is_huge = is_huge
             schedule.add(Action.NONTEMPORAL, self.axes[-1])
         if jammed := self._rows_to_jam() if schedule[Action.NONTEMPORAL] else self._axis_to_jam():
             schedule.add(Action.UNROLL_AND_JAM, jammed, JAM)
@@ -114,8 +114,20 @@ class _Scheduler:
         self.schedule.add(Action.VECTORISE, axis, min(width, MOST_LANES))
         if heavy:
             self.schedule.add(Action.PREDICATE, axis)
-        elif tail:
+            return
+        if not reduces and known(plan.size[axis]) is None and plan.divisor[axis] % width:
+            if not self._reads_destination():
+                self.schedule.add(Action.SHIFT_INWARDS, axis)
+            elif width > lanes and not plan.reduces:
+                tail = tail or lanes
+        if tail:
             self.schedule.add(Action.VECTORISE_TAIL, axis, tail)
+
+    def _reads_destination(self) -> bool:
+        """Then an element that is computed twice may differ the second time."""
+        kernel, may_alias = self.plan.kernel, self.plan.parameters.surroundings.may_alias
+        loaded = (load.array for load in self.plan.loads.values())
+        return isinstance(kernel, ops.Fill) and any(may_alias(array, underlying(kernel.array)) for array in loaded)
 
     def _better_inside(self, axis: Value) -> bool:
         """Whether the vectors are better spent on the axis of a nested reduction."""
@@ -132,21 +144,28 @@ class _Scheduler:
 
     # Stores past the cache
 
-    def _bypasses_cache(self) -> bool:
+    def _bypasses_cache(self) -> Value:
         """Whether it overwrites so much that fetching the old contents, as an ordinary store does, is only a waste."""
         plan, target, destination = self.plan, self.target, self.plan.destination
         if destination is None or plan.reduces or not self.axes or not target.nontemporal_stores:
-            return False
+            return FALSE
         if isinstance(destination.array.op, (ops.Alloc, ops.Map)):  # its pages may just have been cleared in the cache
-            return False
+            return FALSE
         last, itemsize = self.axes[-1], destination.element.itemsize
         if not self._has_light_vectors(last) or 2 * self.vectors[last] * itemsize < target.cache_line:
-            return False
+            return FALSE
         if any(load.array is destination.array or plan.is_scattered(load, last) for load in plan.loads.values()):
-            return False
-        sizes = [known(plan.size[axis]) or 0 for axis in self.axes]
-        is_large = sizes[-1] >= LONG and math.prod(sizes) * itemsize >= target.last_cache
-        return is_large and destination.element.kind != "c" and plan.motion(destination, last) is Motion.FORWARD
+            return FALSE
+        if destination.element.kind == "c" or plan.motion(destination, last) is not Motion.FORWARD:
+            return FALSE
+        return plan.builder.all(plan.builder.at_least(plan.size[last], LONG), self._fills_last_cache(itemsize))
+
+    def _fills_last_cache(self, itemsize: int) -> Value:
+        """Whether the kernel's elements do, at so many bytes each. The launch decides that for symbolic sizes."""
+        plan, cache = self.plan, self.target.last_cache
+        if plan.most_elements(plan.kernel) * itemsize < cache:
+            return FALSE
+        return plan.builder.at_least(plan.builder.product(plan.size[axis] for axis in self.axes), -(-cache // itemsize))
 
     def _rows_to_jam(self) -> Value | None:
         """Several rows at once keep more reads from memory under way. They must all be aligned where the first is."""
@@ -154,7 +173,7 @@ class _Scheduler:
         assert destination is not None
         itemsize = destination.element.itemsize
         strides = [known(stride) for stride in plan.parameters.layout(destination.array).strides]
-        if any(x is None or (x != itemsize and x % (self.vectors[last] * itemsize)) for x in strides):
+        if self.schedule.is_huge != TRUE or any(x is None or (x != itemsize and x % (self.vectors[last] * itemsize)) for x in strides):
             return None
         fits = strides.count(itemsize) == 1 and len(plan.ops) <= _JAMMED_COST
         return outer[-1] if fits and outer and plan.most[outer[-1]] >= JAM else None
@@ -219,8 +238,9 @@ class _Scheduler:
             return
         (axis,) = self.axes
         itemsizes = sum(load.element.itemsize for load in plan.loads.values() if plan.motion(load, axis))
-        is_huge = (known(plan.size[axis]) or 0) * itemsizes >= self.target.last_cache
-        if is_huge and self._has_light_vectors(axis) and _STREAMS * self._cost_of_term(reduce) <= _UNROLLED_COST:
+        is_light = self._has_light_vectors(axis) and _STREAMS * self._cost_of_term(reduce) <= _UNROLLED_COST
+        if is_light and (is_huge := self._fills_last_cache(itemsizes)) != FALSE:
+            self.schedule.is_huge = is_huge
             self.schedule.add(Action.INTERLEAVE, axis, _STREAMS)
 
     def _poll(self, reduce: ops.Reduce) -> None:

@@ -143,7 +143,7 @@ class Launch:
     def _through_scratch(self, destination: Layout) -> State:
         builder, element, sizes = self.builder, self.plan.kernel.yielded.scalar_type, destination.sizes
         padded = list(sizes)
-        if self.schedule[Action.NONTEMPORAL]:  # so that the rows are aligned alike
+        if self.schedule[Action.NONTEMPORAL] and self.schedule.jammed is not None:  # so that the rows are aligned alike
             padded[-1] = builder.multiply(builder.divide_up(sizes[-1], MOST_LANES), MOST_LANES)
         strides = dense_strides(builder.multiply, ArrayType(element, c_order(len(sizes))), padded)
 

@@ -38,7 +38,7 @@ class KernelLoops:
         else:
             self.miner.blocks(Span(*self.miner.bounds(axes[-1])), self.schedule.tile, [], self._rows)
         if self.schedule[Action.NONTEMPORAL]:
-            self.builder.emit(loop_ir.Fence())
+            self.builder.choose(self.schedule.is_huge, lambda: self.builder.emit(loop_ir.Fence()).results, list)
 
     def _compound(self, op: Op) -> Value:
         if not isinstance(op, ops.Reduce):
@@ -56,7 +56,7 @@ class KernelLoops:
         def strip(part: Span, _: State) -> State:
             for reduce in filter(self.schedule.is_streamed, self.plan.reduces):
                 self._streamed[reduce] = ReductionLoops(miner, reduce).stream(axis, part.start, part.stop)
-            return miner.sweep(axis, part.start, part.stop, self._store)
+            return miner.sweep(axis, part.start, part.stop, self._store, may_repeat=True)
 
         if width := self.schedule[Action.STRIP_MINE].get(axis):
             return miner.over(outer, state, lambda x: miner.blocks(columns, width, x, strip))

@@ -59,7 +59,7 @@ class Accessor:
 
         def whole() -> State:
             vector = self._reversed(value) if motion is Motion.BACKWARD else value
-            if axis in self.schedule[Action.NONTEMPORAL] and cursor.lanes == self.schedule[Action.VECTORISE][axis]:
+            if cursor.nontemporal:
                 return builder.emit(loop_ir.NontemporalStore(self._address(access), vector)).results
             return builder.store(self._lowest_address(access, axis), vector)
 

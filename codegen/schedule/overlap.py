@@ -66,7 +66,7 @@ class _Overlap:
         own, others = [], []
         by_array: dict[Value, list[AccessPattern]] = {}
         for load in self.plan.loads.values():
-            if self.plan.parameters.surroundings.may_alias(load.array, root) and self._is_in_place(load) != TRUE:
+            if self.plan.parameters.surroundings.may_alias(load.array, root) and self._is_harmless(load) != TRUE:
                 by_array.setdefault(load.array, []).append(load)
         for array, loads in by_array.items():
             if underlying(array) is root:
@@ -75,7 +75,7 @@ class _Overlap:
                 in_place = builder.all(*map(self._is_in_place, loads))
                 others.append(builder.any(in_place, self._is_apart(self._whole(array))))
         footprints = [self._footprint(load) for load in own]
-        simple = [builder.any(self._is_in_place(load), self._is_apart(x)) for load, x in zip(own, footprints)]
+        simple = [builder.any(self._is_harmless(load), self._is_apart(x)) for load, x in zip(own, footprints)]
 
         def with_divisions() -> State:
             doubtful = [(passed, x) for passed, x in zip(simple, footprints) if passed != TRUE]
@@ -101,6 +101,15 @@ class _Overlap:
             return self._whole(access.array)
         moves = [(stride, self.plan.size[axis]) for axis, stride in terms.items()]
         return Footprint(self._distance(access.data, offset, constant), moves, access.element.itemsize)
+
+    def _is_harmless(self, load: AccessPattern) -> Value:
+        """Whether it reads the place that is stored to, or another row or column. This much needs no division."""
+        builder, differences = self.builder, []
+        if load.array is self.destination.array and load.array.array_type.dense:
+            for pair in zip(load.indices, self.destination.indices):
+                if not any(index.terms for index in pair):
+                    differences.append(builder.apply("not_equal", *(builder.add(x.offset, x.constant) for x in pair)))
+        return builder.any(*differences, self._is_in_place(load))
 
     def _is_in_place(self, load: AccessPattern) -> Value:
         """Whether each element reads only the place that it is stored to."""

@@ -98,13 +98,14 @@ class ReductionLoops:
         """Add equal parts of a span, a vector of each at a time. Also gives what is left over."""
         builder, start = self.builder, span.start
         covered = builder.round_down(builder.subtract(span.stop, start), parts * span.lanes)
-        length = builder.divide_up(covered, parts)
+        covered = builder.select(self.schedule.is_huge, covered, 0)
+        length, end = builder.divide_up(covered, parts), builder.add(start, covered)
 
         def iteration(index: Value, carried: State) -> State:
-            return add(span._replace(start=index, iterations=parts, spacing=length), carried)
+            return add(span._replace(start=index, stop=end, step=length, may_be_empty=False), carried)
 
         state = builder.loop(start, builder.add(start, length), span.lanes, state, iteration, may_be_empty=True)
-        return state, span._replace(start=builder.add(start, covered), may_be_empty=True)
+        return state, span._replace(start=end, may_be_empty=True)
 
     def stream(self, kept: Value, start: Value, stop: Value) -> Callable[[], Value]:
         """Reduce for a strip of the kept axis, a few rows at a time. Gives a function that reads the result."""
@@ -132,7 +133,7 @@ class ReductionLoops:
                 written_out = span if lanes > 1 else span._replace(iterations=None)
                 return write(self.elements.cursor(kept).first, self._fold(inner, [], written_out, lanes, read()))
 
-            return miner.sweep(kept, start, stop, update)
+            return miner.sweep(kept, start, stop, update, may_repeat=False)
 
         def plane(_: State) -> State:
             step, (first, end) = schedule[Action.STREAM][inner], miner.bounds(inner)

@@ -7,6 +7,7 @@ import enum
 from jitfront.codegen.schedule.accumulators import keeps_order
 from jitfront.codegen.schedule.plan import KernelPlan
 from jitfront.ir import ops
+from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Value
 from jitfront.ir.target import Target
 from jitfront.records import NamedTuple
@@ -21,6 +22,7 @@ class Action(enum.StrEnum):
     TRY_COLLAPSE = enum.auto()  # the same, if the launch finds that the strides allow it
     VECTORISE = enum.auto()  # run `amount` indices at a time, one per lane
     VECTORISE_TAIL = enum.auto()  # do what those leave in narrower vectors, before the scalar loop
+    SHIFT_INWARDS = enum.auto()  # end with a whole vector that repeats some indices, and use tails only for short rows
     PREDICATE = enum.auto()  # have one loop and no tail: test each access, and repeat a lane to fill the last vector
     NONTEMPORAL = enum.auto()  # store its whole vectors past the cache
     UNROLL = enum.auto()  # write out all its iterations
@@ -49,6 +51,7 @@ class Schedule:
         self.plan, self.target = plan, target
         self.steps: list[ScheduleStep] = []
         self.tile: Value | None = None  # the amount of `TILE`, as a value of the launch
+        self.is_huge: Value = TRUE  # whether the launch's sizes call for `NONTEMPORAL`, or for parts of one row
         self._amounts: dict[Action, dict[Value, int]] = {action: {} for action in Action}
 
     def add(self, action: Action, axis: Value, amount: int = 0) -> None:

@@ -34,7 +34,9 @@ class Span(NamedTuple):
     may_be_empty: bool = False
     is_rest: bool = False  # so short that it is added as one block
     iterations: int | None = None  # if it is to be unrolled
-    spacing: Operand = 1  # between those
+    step: Value | None = None  # between iterations, if they are not adjacent
+    shifted: bool = False  # the last vector starts sooner, so that it ends at `stop`
+    nontemporal: bool = False
 
 
 class AxisStripMiner:
@@ -55,24 +57,28 @@ class AxisStripMiner:
 
     def along(self, axis: Value, span: Span, state: State, body: Body) -> State:
         builder, copies = self.builder, self.schedule[Action.UNROLL_AND_JAM].get(axis, 1)
+        last_start = builder.subtract(span.stop, span.lanes) if span.shifted else span.stop
 
         def iteration(index: Value, carried: State) -> State:
+            if span.shifted:
+                index = builder.minimum(index, last_start)
             last_lane = builder.subtract(builder.subtract(span.stop, 1), index) if span.ragged else None
             indices = [builder.add(index, copy) for copy in range(copies)] if copies > 1 else []
             if (known(self.plan.size[axis]) or 1) % copies:  # the last copies repeat the last index
                 indices[1:] = [builder.minimum(x, builder.subtract(span.stop, 1)) for x in indices[1:]]
-            builder.bind(axis, Cursor(index, span.lanes, last_lane, span.unit_strides, indices))
+            builder.bind(axis, Cursor(index, span.lanes, last_lane, span.unit_strides, indices, span.nontemporal))
             return body(carried)
 
         remark(self.plan.kernel, lanes=span.lanes)
         if span.iterations:
-            indices = [builder.add(span.start, builder.multiply(span.spacing, k)) for k in range(span.iterations)]
+            indices = [builder.add(span.start, k) for k in range(span.iterations)]
             return builder.unrolled(indices, state, iteration)
         start, stop = known(span.start), known(span.stop)
         if axis in self.schedule[Action.UNROLL] and start is not None and stop is not None:
             return builder.unrolled(range(start, stop), state, iteration)
         goes_on = partial(self._poll, axis) if axis in self.schedule[Action.POLL] else None
-        return builder.loop(span.start, span.stop, span.lanes * copies, state, iteration, span.may_be_empty, goes_on)
+        step = span.step or span.lanes * copies
+        return builder.loop(span.start, span.stop, step, state, iteration, span.may_be_empty, goes_on)
 
     def _poll(self, axis: Value, _: State) -> Value:
         """Look for Ctrl-C whenever the low bits of the index are all set."""
@@ -88,7 +94,7 @@ class AxisStripMiner:
         asking = loop_ir.MayGoOn(self._frame)
         return builder.choose(skips, lambda: [TRUE], lambda: builder.emit(asking, BOOL).results)[0]
 
-    def spans(self, axis: Value, start: Value, stop: Value) -> list[Span]:
+    def spans(self, axis: Value, start: Value, stop: Value, may_repeat: bool = False) -> list[Span]:
         """The loops that cover a part of an axis: the widest vectors first, and scalars last."""
         schedule, builder = self.schedule, self.builder
         if (widest := schedule[Action.VECTORISE].get(axis)) is None:
@@ -107,24 +113,43 @@ class AxisStripMiner:
             cuts = [start, *(builder.subtract(stop, sum(widths[place:])) for place in range(len(widths) + 1))]
             return [Span(a, b, lanes) for (a, b), lanes in zip(pairwise(cuts), [widest, *widths]) if a != b]
         spans, tail = [], None if no_tail else schedule[Action.VECTORISE_TAIL].get(axis)
+        shifted = may_repeat and not no_tail and axis in schedule[Action.SHIFT_INWARDS]
         for lanes in (width for width in (widest, tail) if width and width <= self.plan.most[axis]):
-            whole = builder.add(start, builder.round_down(builder.subtract(stop, start), lanes))
-            end = builder.select(unit, whole, start)
-            spans.append(Span(start, end, lanes, unit_strides=True, may_be_empty=True, is_rest=lanes < widest))
+            if shifted:
+                end = builder.select(builder.all(unit, builder.at_most(lanes, builder.subtract(stop, start))), stop, start)
+            else:
+                end = builder.select(unit, self._whole_vectors(start, stop, lanes), start)
+            span = Span(start, end, lanes, unit_strides=True, may_be_empty=True, is_rest=lanes < widest)
+            spans.append(span._replace(shifted=shifted))
             start = end
         return [*spans, Span(start, stop, may_be_empty=bool(spans))]
 
-    def sweep(self, axis: Value, start: Value, stop: Value, body: Callable[[int], State]) -> State:
-        """Run `body`, which takes the number of lanes, over a part of the innermost axis."""
+    def _whole_vectors(self, start: Value, stop: Value, lanes: int) -> Value:
+        """Where the last one that fits ends."""
+        return self.builder.add(start, self.builder.round_down(self.builder.subtract(stop, start), lanes))
+
+    def sweep(self, axis: Value, start: Value, stop: Value, body: Callable[[int], State], may_repeat: bool) -> State:
+        """Run `body`, which takes the number of lanes, over a part of the innermost axis.
+
+        With `may_repeat` it is a store of the kernel's elements, which the schedule may do twice.
+        """
+        builder, schedule = self.builder, self.schedule
 
         def run(span: Span) -> None:
             self.along(axis, span, [], lambda _: body(span.lanes))
 
-        if axis in self.schedule[Action.NONTEMPORAL]:
-            aligned = self.builder.minimum(self._accessor.next_aligned(axis, start), stop)
+        def past_the_cache() -> State:
+            aligned, lanes = builder.minimum(self._accessor.next_aligned(axis, start), stop), schedule[Action.VECTORISE][axis]
+            end = self._whole_vectors(aligned, stop, lanes)
             run(Span(start, aligned, may_be_empty=True))
-            start = aligned
-        for span in self.spans(axis, start, stop):
+            run(Span(aligned, end, lanes, unit_strides=True, may_be_empty=True, nontemporal=True))
+            return [end]
+
+        rest = start
+        if axis in schedule[Action.NONTEMPORAL]:
+            bypasses = builder.all(schedule.is_huge, self._accessor.unit_strides(axis))
+            (rest,) = builder.choose(bypasses, past_the_cache, lambda: [start])
+        for span in self.spans(axis, rest, stop, may_repeat):
             run(span)
         return []
 

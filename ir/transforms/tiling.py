@@ -128,7 +128,8 @@ class _Tiler(StripRebuilder):
         least = ROW_PIECE if run.along_rows else _COLUMN_PIECE if walks_columns else _SUMMED_AT_ONCE if run.sums else 1
         rows = builder.maximum(builder.minimum(cached, shared), least)
         if known(rows) is None or known(size) is None:
-            return rows
+            vectors = builder.multiply(builder.apply("floor_divide", builder.add(rows, 4), 8), 8)
+            return builder.maximum(builder.select(builder.less(rows, 6), rows, vectors), least)
         # A nearby divisor gives all tiles one size. Multiples of 8 come first, since they fill vectors.
         near = sorted(range(rows.low * 2 // 3 + 1, rows.low * 3 // 2 + 1), key=lambda n: (n % 8 > 0, abs(n - rows.low)))
         return as_value(next((n for n in near if size.low % n == 0), rows.low))
