@@ -216,6 +216,8 @@ class _Scheduler:
             return
         if kept not in schedule[Action.STRIP_MINE]:  # the totals, of up to 16 bytes, take half of the first cache
             schedule.add(Action.STRIP_MINE, kept, max(self.target.l1_cache // 32 // MOST_LANES, 1) * MOST_LANES)
+        terms = plan.builder.product(plan.size[axis] for axis in plan.axes[reduce])
+        schedule.streams = plan.builder.any(schedule.streams, plan.builder.greater(terms, self.target.prefetched_rows))
         rows = _STREAMS if copies == 1 else BLOCK  # more totals take longer to update
         schedule.add(Action.STREAM, plan.axes[reduce][-1], rows)
         term = self._cost_of_term(reduce)

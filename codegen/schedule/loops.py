@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.accumulators import keeps_order
@@ -53,14 +54,21 @@ class KernelLoops:
         """Store a part of every row."""
         miner, (*outer, axis) = self.miner, self.plan.axes[self.plan.kernel]
 
+        def sweep(part: Span) -> State:
+            return miner.sweep(axis, part.start, part.stop, self._store, may_repeat=True)
+
         def strip(part: Span, _: State) -> State:
             for reduce in filter(self.schedule.is_streamed, self.plan.reduces):
                 self._streamed[reduce] = ReductionLoops(miner, reduce).stream(axis, part.start, part.stop)
-            return miner.sweep(axis, part.start, part.stop, self._store, may_repeat=True)
+            sweep(part)
+            self._streamed.clear()
+            return []
 
-        if width := self.schedule[Action.STRIP_MINE].get(axis):
-            return miner.over(outer, state, lambda x: miner.blocks(columns, width, x, strip))
-        return miner.over(outer, state, lambda x: strip(columns, x))
+        def row(_: State) -> State:
+            strips = partial(miner.blocks, columns, self.schedule[Action.STRIP_MINE].get(axis, 0), [], strip)
+            return self.builder.choose(self.schedule.streams, strips, partial(sweep, columns))
+
+        return miner.over(outer, state, row)
 
     def _store(self, lanes: int) -> State:
         """All jammed copies load before any stores, since two of them may be at one index."""

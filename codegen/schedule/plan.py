@@ -114,7 +114,8 @@ class KernelPlan:
                 continue
             length, strides = self.size[inner], dict.fromkeys((x[outer], x[inner]) for x in addresses if inner in x)
             joined = builder.all(*(builder.equal(row, builder.multiply(step, length)) for row, step in strides))
-            likely = known(length) is None or all(access.array.array_type.dense for access in self.accesses)
+            is_dense = all(access.array.array_type.dense for access in self.accesses)
+            likely = known(length) is None or (is_dense and known(self.size[outer]) is None)  # else constants are lost
             if joined == TRUE or (joined != FALSE and likely):
                 self.size[inner] = builder.select(joined, builder.multiply(self.size[outer], length), length)
                 self.size[outer] = builder.select(joined, 1, self.size[outer])

@@ -7,7 +7,7 @@ import enum
 from jitfront.codegen.schedule.accumulators import keeps_order
 from jitfront.codegen.schedule.plan import KernelPlan
 from jitfront.ir import ops
-from jitfront.ir.builder import TRUE
+from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Value
 from jitfront.ir.target import Target
 from jitfront.records import NamedTuple
@@ -52,6 +52,7 @@ class Schedule:
         self.steps: list[ScheduleStep] = []
         self.tile: Value | None = None  # the amount of `TILE`, as a value of the launch
         self.is_huge: Value = TRUE  # whether the launch's sizes call for `NONTEMPORAL`, or for parts of one row
+        self.streams: Value = FALSE  # whether they call for `STREAM`
         self._amounts: dict[Action, dict[Value, int]] = {action: {} for action in Action}
 
     def add(self, action: Action, axis: Value, amount: int = 0) -> None:

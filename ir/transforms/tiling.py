@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -10,6 +11,7 @@ from jitfront.ir.analysis.cost import LONG_WORK
 from jitfront.ir.arrays import Body, ViewLayout
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Graph, Op, Value
+from jitfront.ir.target import SHARED_FROM
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.strip_mining import StripRebuilder
 from jitfront.ir.transforms.tiling_plan import ROW_PIECE, Run, TilingPlan
@@ -123,8 +125,12 @@ class _Tiler(StripRebuilder):
         cached = builder.apply("floor_divide", self.target.l2_cache // 2, row)
         worthwhile = builder.apply("floor_divide", self.target.l1_cache // 2, row)
         shared = builder.maximum(builder.apply("floor_divide", size, _ENOUGH_TILES), worthwhile)
-        has_loop = any(isinstance(op, ops.For) for op in run.statements)
-        walks_columns = has_loop and any(len(kernel.sizes) == 1 for kernel in run.common)
+        loops = [op for op in run.statements if isinstance(op, ops.For)]
+        if loops and known(size) is None:  # the plan could only guess that there is work for threads
+            works = (builder.multiply(builder.cast(self.value(x.count), F64), self.iteration_work(x)) for x in loops)
+            is_light = builder.less(functools.reduce(builder.add, works), constant(2 * SHARED_FROM, F64))
+            shared = builder.select(is_light, cached, shared)
+        walks_columns = bool(loops) and any(len(kernel.sizes) == 1 for kernel in run.common)
         least = ROW_PIECE if run.along_rows else _COLUMN_PIECE if walks_columns else _SUMMED_AT_ONCE if run.sums else 1
         rows = builder.maximum(builder.minimum(cached, shared), least)
         if known(rows) is None or known(size) is None:
