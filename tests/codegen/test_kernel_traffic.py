@@ -8,8 +8,10 @@ from kernel_graphs import (
     CONSTANT,
     KNOWLEDGE,
     STREAMED_COLUMNS,
+    STRIDED,
     SYMBOLIC,
     Kernels,
+    along,
     elementwise,
     sample,
     set_caches,
@@ -19,7 +21,10 @@ from kernel_graphs import (
 
 from jitfront.codegen.schedule import launch
 from jitfront.codegen.schedule.heuristics import JAM, choose_schedule
+from jitfront.codegen.schedule.steps import Action
+from jitfront.ir.builder import as_value
 from jitfront.ir.builder import known as known_value
+from jitfront.ir.arrays import ViewLayout
 
 
 def product(transposed):
@@ -35,6 +40,14 @@ def product(transposed):
         return [b.map([b.dim(x, 0), b.dim(y, 0 if transposed else 1)], element)]
 
     return write
+
+
+@pytest.fixture
+def schedules(monkeypatch):
+    """Those that are chosen during the test."""
+    chosen = []
+    monkeypatch.setattr(launch, "choose_schedule", lambda *x: chosen.append(choose_schedule(*x)) or chosen[-1])
+    return chosen
 
 
 def whole_numbers(*shape):
@@ -57,9 +70,7 @@ def test_a_matrix_in_the_cache_needs_no_totals_in_memory():
 @pytest.mark.parametrize(
     ("rows", "columns", "width"), [(9, 403, 20), (9, 100, None), (500, 403, None)], ids=["large", "cached", "tall"]
 )
-def test_tiles_keep_some_rows_of_a_large_matrix_in_the_cache(rows, columns, width, monkeypatch):
-    schedules = []
-    monkeypatch.setattr(launch, "choose_schedule", lambda *x: schedules.append(choose_schedule(*x)) or schedules[-1])
+def test_tiles_keep_some_rows_of_a_large_matrix_in_the_cache(rows, columns, width, schedules):
     x, y = whole_numbers(rows, 205), whole_numbers(columns, 205)
     np.testing.assert_array_equal(Kernels(product(True), x, y, known=CONSTANT)(x, y)[0], x @ y.T)
     assert [each.tile and known_value(each.tile) for each in schedules] == [width]
@@ -118,16 +129,16 @@ def test_other_stores_use_the_cache(write, limit, monkeypatch):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64, np.complex128])
 @pytest.mark.parametrize("shape", [(700,), (1024,), (37, 41), (1_000_003,)])
 @pytest.mark.parametrize("kind", ["add", "maximum"])
-def test_a_huge_reduction_reads_several_parts_at_once(kind, shape, dtype, monkeypatch):
+def test_a_huge_reduction_reads_several_parts_at_once(kind, shape, dtype, monkeypatch, schedules):
     def write(b, x):
         return [b.reduce(kind, b.shape(x), lambda at: b.load(x, at))]
 
     x = sample(shape, dtype)
-    in_order = Kernels(write, x, known=CONSTANT)
+    Kernels(write, x, known=CONSTANT)
     set_caches(monkeypatch, last_cache=1000)
     in_parts = Kernels(write, x, known=CONSTANT)
     if (kind, dtype) != ("maximum", np.complex128):  # which has no vectors
-        assert in_parts.llvm.count("load <") >= 8 > in_order.llvm.count("load <")
+        assert [[*each[Action.INTERLEAVE].values()] for each in schedules] == [[], [8]]
     for place in range(0, x.size, x.size // 50):
         x.flat[place] = 9 + place % 1000
         assert in_parts(x)[0] == getattr(np, kind).reduce(x, axis=None)
@@ -138,7 +149,7 @@ def test_a_huge_reduction_reads_several_parts_at_once(kind, shape, dtype, monkey
     [
         (lambda b, x: b.apply("less", x, b.multiply(x, x)), CONSTANT),  # `any` stops early
         (lambda b, x: b.apply("exp", x), CONSTANT),
-        (lambda b, x: x, SYMBOLIC),
+        (lambda b, x: b.apply("exp", x), SYMBOLIC),
     ],
 )
 def test_other_reductions_read_in_order(term, known, monkeypatch):
@@ -151,3 +162,77 @@ def test_other_reductions_read_in_order(term, known, monkeypatch):
     run = Kernels(write, x, known=known)
     assert run.llvm.count("load <") == usual.llvm.count("load <") > 0
     run.check(x, rtol=1e-12)
+
+
+# What the launch decides for symbolic sizes
+
+
+def test_the_launch_decides_to_read_in_parts(monkeypatch, schedules):
+    set_caches(monkeypatch, last_cache=4000)
+    run = Kernels(lambda b, x: [along(b, "add", x, (0,))], whole_numbers(9))
+    assert schedules[0][Action.INTERLEAVE] and known_value(schedules[0].is_huge) is None
+    for size in (0, 1, 127, 128, 499, 500, 501, 640, 5003, 1_000_003):
+        x = whole_numbers(size)
+        assert run(x)[0] == x.sum()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.uint8])
+@pytest.mark.parametrize("known", [SYMBOLIC, STRIDED])
+def test_the_launch_decides_to_store_past_the_cache(dtype, known, monkeypatch):
+    def write(b, x, out):
+        b.fill(out, lambda at: b.add(b.load(x, at), b.load(x, at)))
+
+    set_caches(monkeypatch, last_cache=1000)
+    run = Kernels(write, sample((2, 2), dtype), sample((2, 2), dtype), known=known)
+    assert ("nontemporal" in run.llvm) == (known == SYMBOLIC and platform.machine() == "x86_64")
+    for shape in [(1, 3), (3, 40), (1, 255), (1, 256), (4, 257), (400, 3), (2, 300_001)]:
+        x = sample(shape, dtype)
+        for offset in (0, 1, 7, 33):
+            memory = np.ones(x.size + 64, dtype)
+            expected = memory.copy()
+            expected[offset : offset + x.size] = (x + x).ravel()
+            run(x, memory[offset : offset + x.size].reshape(shape))
+            np.testing.assert_array_equal(memory, expected)
+    memory = sample(2001, dtype)
+    expected = memory[:-1] + memory[:-1]
+    run(memory[None, :-1], memory[None, 1:])
+    np.testing.assert_array_equal(memory[1:], expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int16])
+def test_the_last_vector_repeats_elements_unless_they_are_updated(dtype, schedules):
+    def write(b, x, out):
+        doubled, new = elementwise(b, b.add, x, x), b.alloc(x.array_type, b.shape(x))
+        b.fill(new, lambda at: b.load(x, at))
+        update(b, x, out)
+        return [doubled, new]
+
+    run = Kernels(write, sample(3, dtype), sample(3, dtype))
+    assert [bool(each[Action.SHIFT_INWARDS]) for each in schedules] == [True, True, False]
+    for size in (*range(70), 1_000_003):
+        x, out = sample(size, dtype), np.ones(size, dtype)
+        np.testing.assert_array_equal([*run(x, out), out], [x + x, x, x + 1])
+
+
+def test_the_launch_decides_to_stream(schedules):
+    run = Kernels(lambda b, x: [along(b, "add", x, (0,))], whole_numbers(2, 2))
+    assert schedules[0][Action.STREAM] and known_value(schedules[0].streams) is None
+    for rows in (0, 1, 16, 17, 41):
+        for columns in (1, 7, 8, 21, STREAMED_COLUMNS + 3, STREAMED_COLUMNS + 13):
+            x = whole_numbers(rows, columns)
+            np.testing.assert_array_equal(run(x)[0], x.sum(axis=0))
+
+
+def test_a_column_is_stored_directly_unless_it_is_the_one_that_is_read():
+    def write(b, x, target, source):
+        rows = b.maximum(b.subtract(b.dim(x, 0), 1), 0)
+        column = b.view(ViewLayout(x, [rows], [as_value(1), target], [(0, 0, as_value(1))]))
+        b.fill(column, lambda at: b.load(x, [*at, source]))
+
+    run = Kernels(write, whole_numbers(2, 2), 0, 0)
+    for target, source in [(0, 1), (2, 1), (1, 1)]:
+        x = whole_numbers(50, 3)
+        expected = x.copy()
+        expected[1:, target] = x[:-1, source]
+        run(x, target, source)
+        np.testing.assert_array_equal(x, expected)

@@ -180,7 +180,7 @@ CASES = {
     "dense rows of any size": (
         unknown_sum("array"),
         AVX2,
-        "collapse 0, vectorise 1 by 16, vectorise_tail 1 by 4, parallelise 1 by 64",
+        "collapse 0, vectorise 1 by 16, vectorise_tail 1 by 4, interleave 1 by 8, parallelise 1 by 64",
     ),
     "strided rows of any size": (
         unknown_sum("strided"),
