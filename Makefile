@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench memory compare outside fuzz fuzz-library test-all test-arm test-windows
+.PHONY: demo test lint bench functions memory compare outside fuzz fuzz-library test-all test-arm test-windows
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-package
@@ -19,6 +19,9 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/core.py
+
+functions: $(VENV)/has-package
+	$(BIN)/python benchmarks/functions.py $(NAMES)
 
 memory: $(VENV)/has-package
 	$(BIN)/python benchmarks/memory.py
