@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, assemble, shuffle, splat
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Pair, Pieces, Val, integer, number_constant
+from jitfront.codegen.llvm.interleaving import load_parts, store_parts
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext
 from jitfront.codegen.llvm.lower.values import types_of
 from jitfront.codegen.llvm.scalars import apply, emit_scalar, from_parts, load_number, parts, store_number
@@ -93,8 +94,7 @@ class Renderer:
             elif type(op) is loop_ir.Offset:  # these two are the commonest of the others
                 self.numbers[op.result] = self.function.offset(*self._registers(op.operands))
             elif type(op) is loop_ir.LoadAt:
-                (address,), result = self._registers(op.operands), op.result
-                self.numbers[result] = load_number(self.function, address, element_of(result), lanes_of(result))
+                self.numbers[op.result] = self._load(op)
             elif op.region is not None:
                 self._define(op.results, self._structure(op, op.region))
             else:
@@ -106,6 +106,19 @@ class Renderer:
             operands = [from_parts([splat(self.function, part, lanes) for part in parts(x)]) for x in operands]
         return emit_scalar(self._site, op, operands)
 
+    def _load(self, op: loop_ir.LoadAt) -> Number:
+        (address,), type, lanes = self._registers(op.operands), element_of(op.result), lanes_of(op.result)
+        if type.kind == "c" and lanes > 1:
+            return load_parts(self._site, address, type, lanes)
+        return load_number(self.function, address, type, lanes)
+
+    def _store(self, op: loop_ir.StoreAt) -> None:
+        (address,), number, type = self._registers([op.address]), self.number(op.value), element_of(op.value)
+        if isinstance(number, Pair) and lanes_of(op.value) > 1:
+            store_parts(self._site, address, number, type)
+        else:
+            store_number(self.function, address, number, type, nontemporal=isinstance(op, loop_ir.NontemporalStore))
+
     def _instruction(self, op: Op) -> Sequence[Val]:
         function, registers = self.function, self._registers
         match op:
@@ -116,8 +129,7 @@ class Renderer:
                 vector, address, mask = registers([op.value, op.address, op.mask])
                 function.call("void", self._masked("store", vector), vector, address, mask)
             case loop_ir.StoreAt():
-                (address,), nontemporal = registers([op.address]), isinstance(op, loop_ir.NontemporalStore)
-                store_number(function, address, self.number(op.value), element_of(op.value), nontemporal=nontemporal)
+                self._store(op)
             case loop_ir.Splat():
                 return [splat(function, part, lanes_of(op.result)) for part in registers([op.value])]
             case loop_ir.Assemble():
@@ -125,7 +137,7 @@ class Renderer:
             case loop_ir.Shuffle():
                 return [shuffle(function, first, op.picks, *other) for first, *other in self._by_part(op.vectors)]
             case loop_ir.Combine():
-                site = CodeSite(function, self.context.target)
+                site = self._site._replace(in_kernel=op.kind != "multiply")  # a product rounds as NumPy's scalars do
                 return parts(apply(site, op.kind, element_of(op.result), self.number(op.so_far), self.number(op.term)))
             case loop_ir.TwoSum():  # Knuth's
                 a, b = (Lanes(self._site, x) for x in registers([op.first, op.second]))

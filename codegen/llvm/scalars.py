@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from jitfront.codegen.llvm.arithmetic.complex_lanes import ComplexLanes, choose
 from jitfront.codegen.llvm.arithmetic.floats import FLOAT
 from jitfront.codegen.llvm.arithmetic.integers import INTEGER, LOGICAL
-from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, lane_count, shuffle, vector_type
+from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, lane_count, vector_type
 from jitfront.codegen.llvm.emit import LLVMFunction, Number, Pair, Val, register_type
 from jitfront.codegen.llvm.emit import from_parts as from_parts
 from jitfront.codegen.llvm.emit import parts as parts
@@ -92,7 +92,7 @@ def _rule(name: str, type: ScalarType) -> Callable[..., Wrapped]:
 
 
 def load_number(function: LLVMFunction, address: Val, type: ScalarType, count: int = 1, tag: str = "") -> Number:
-    """One element, or a vector of `count` adjacent ones. It may lie at any address, as in a packed record."""
+    """One element, or a vector of `count` adjacent real ones. It may lie at any address, as in a packed record."""
     part, alignment = register_type(type), f", align 1{tag}"
     if isinstance(type, LogicalType) and type.kind == "V":
         return from_parts([function.load(f"i{8 * size}", address, offset, alignment) for offset, size in type.pieces])
@@ -101,16 +101,13 @@ def load_number(function: LLVMFunction, address: Val, type: ScalarType, count: i
         return function.value(vector_type("i1", count), f"icmp ne {stored}, zeroinitializer")
     if type.kind != "c":
         return function.load(vector_type(part, count), address, suffix=alignment)
-    if count == 1:
-        return Pair(*(function.load(part, address, at, alignment) for at in (0, type.real.itemsize)))
-    both = function.load(vector_type(part, 2 * count), address, suffix=alignment)
-    return Pair(*(shuffle(function, both, range(first, 2 * count, 2)) for first in (0, 1)))
+    return Pair(*(function.load(part, address, at, alignment) for at in (0, type.real.itemsize)))
 
 
 def store_number(
     function: LLVMFunction, address: Val, number: Number, type: ScalarType, tag: str = "", nontemporal: bool = False
 ) -> None:
-    """Store one element, or a vector of adjacent ones. A `nontemporal` one must be aligned as a whole."""
+    """Store one element, or a vector of adjacent real ones. A `nontemporal` one must be aligned as a whole."""
     count, alignment = lane_count(parts(number)[0]), f", align 1{tag}"
     if nontemporal:
         alignment = f", align {type.itemsize * count}{tag}, !nontemporal !{{i32 1}}"
@@ -121,12 +118,9 @@ def store_number(
         if type.kind == "b":
             number = function.value(vector_type("i8", count), f"zext {number} to {vector_type('i8', count)}")
         function.store(number, address, suffix=alignment)
-    elif count == 1:
+    else:
         for place, part in enumerate(number):
             function.store(part, address, place * type.real.itemsize, alignment)
-    else:
-        picks = [lane + half for lane in range(count) for half in (0, count)]
-        function.store(shuffle(function, number[0], picks, number[1]), address, suffix=alignment)
 
 
 def _wrap(site: CodeSite, number: Number, type: ScalarType, value: Value | None = None) -> Wrapped:

@@ -41,7 +41,10 @@ def _extreme(beats: Callable[[Lanes, Lanes], Lanes], keeps_nan: bool, a: Lanes, 
     if HOST.orders_zeros:
         name = "max" if beats is operator.gt else "min"
         return a.intrinsic(f"{name}imum" if keeps_nan else f"{name}imumnum", b)
-    return (a if keeps_nan else b).is_nan().where(a, beats(a, b).where(a, b))
+    best = beats(a, b).where(a, b)  # one instruction
+    if a.site.in_kernel:  # or LLVM merges the two tests, into a branch that the data decides
+        best = best.intrinsic("arithmetic.fence")
+    return (a if keeps_nan else b).is_nan().where(a, best)
 
 
 def _math(name: str, *operands: Lanes) -> Lanes:
