@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import arrays, frames, objects
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, call, inline, provided, stack, word
+from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, call, inline, optimised, provided, stack, word
 from jitfront.codegen.system import routines as system
 
 FEW_ITEMS = 8
@@ -130,6 +130,7 @@ def _holding(frame: int, node: int, words: int) -> int:
     return result
 
 
+@inline
 def _number(frame: int, kind: int, place: int, element: int) -> int:
     if kind == at.MAKE_SCALAR:
         result: int = provided.PyArray_Scalar(place, arrays.dtype_of(frame, element), 0)
@@ -203,6 +204,10 @@ def _collect(frame: int, node: int, words: int) -> int:
 
 
 def _rows(frame: int, rows: int, fields: int, node: int, words: int) -> int:
+    kind = word[node + at.NODE_KIND]
+    is_number = kind >= at.MAKE_BOOL and kind <= at.MAKE_COMPLEX and not word[node + at.NODE_DETAIL]
+    if is_number and words + word[node + at.NODE_PLACE] == fields:
+        return _numbers(frame, rows, kind)
     result: int = c.PyList_New(0)
     word[rows + at.ROWS_OBJECT] = result  # at once, since a record among the items may hold the list
     size, row = 8 * frames.row_words(rows), 0
@@ -214,6 +219,25 @@ def _rows(frame: int, rows: int, fields: int, node: int, words: int) -> int:
         if failed:
             c.Py_DecRef(result)
             return 0
+        row += 1
+        if row == ROWS_AT_ONCE and word[frame + at.KEEPS_OBJECTS] & at.CONSUMES:
+            give_back(frame, rows, row)
+            row = 0
+    return result
+
+
+@optimised
+def _numbers(frame: int, rows: int, kind: int) -> int:
+    """`_rows` for Python's numbers. Making them runs no other code, so the list can have its full length at once."""
+    count, size, row = word[rows + at.ROW_COUNT], 8 * frames.row_words(rows), 0
+    result: int = c.PyList_New(count)
+    word[rows + at.ROWS_OBJECT] = result
+    for index in range(count if result else 0):
+        item = _number(frame, kind, word[rows + at.ROWS] + size * row, 0)
+        if not item:
+            c.Py_DecRef(result)
+            return 0
+        word[word[result + at.LIST_ITEMS], index] = item
         row += 1
         if row == ROWS_AT_ONCE and word[frame + at.KEEPS_OBJECTS] & at.CONSUMES:
             give_back(frame, rows, row)

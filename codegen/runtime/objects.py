@@ -38,6 +38,14 @@ def read_attribute(frame: int, holder: int, key: int, default: int) -> int:
     return _either(0, default)
 
 
+def read_code(frame: int, holder: int, key: int, default: int) -> int:
+    """`__code__`, which every call reads of each function that is compiled in."""
+    frames.hold_gil(frame)
+    if word[holder + at.TYPE] != c.PyFunction_Type:
+        return read_attribute(frame, holder, key, default)
+    return _either(word[holder + at.FUNCTION_CODE], default)
+
+
 def read_class(frame: int, holder: int, key: int, default: int) -> int:
     frames.hold_gil(frame)
     return _either(c._PyType_Lookup(holder, key) if type_flags(holder) & at.IS_TYPE else 0, default)

@@ -22,7 +22,7 @@ from jitfront.codegen.runtime import arrays, boxes, filters, finalisers, frames,
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import object_layout as py
 from jitfront.ir import ops
-from jitfront.ir.builder import reference
+from jitfront.ir.builder import known, reference
 from jitfront.ir.graph import Constant, Op, Value
 from jitfront.ir.text.parser import parse_type
 from jitfront.ir.types import BOOL, I64, MAX_SIZE, OBJECT, PYTHON_TYPES, ArrayType, ScalarType, c_order
@@ -56,7 +56,8 @@ def _has_type(op: ops.HasType, context: LoweringContext) -> Val:
 @lowers(ops.Read)
 def _read(op: ops.Read, context: LoweringContext) -> Val:
     if op not in context.lifetimes.in_place and op.kind not in ("key", "value"):
-        routine = getattr(objects, f"read_{op.kind}")
+        is_code = op.kind == "attribute" and known(op.key) == "__code__"
+        routine = objects.read_code if is_code else getattr(objects, f"read_{op.kind}")
         return context.run("ptr", routine, *context.registers([op.holder, op.key, op.default]))
     found = in_place.read(op, context)
     if op.result not in context.lifetimes.borrowed:
