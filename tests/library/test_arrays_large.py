@@ -162,3 +162,44 @@ def test_a_chain_of_math_gives_the_same_bits_in_vectors_of_any_width(dtype):
     x, jitted = sample(1037, dtype=dtype), jit(chain, fullgraph=True, dynamic=False)
     agree_at_any_size(chain, (x,), (x[::-3],), (x[:1],))
     np.testing.assert_array_equal(jitted(x)[-100:], jitted(x[-100:]))
+
+
+def test_the_first_hit_at_every_place_of_a_row_of_bools():
+    calls = [(np.arange(size) >= np.arange(size + 1)[:, None],) for size in (31, 32, 33, 512, 1100)]
+    agree_at_any_size(lambda a: (a.argmax(1), a.argmin(1), a[-2].argmax()), *calls)
+
+
+def test_the_first_extreme_at_every_place_of_a_row():
+    calls = [((np.arange(size) >= np.arange(size + 1)[:, None]) * 1.0,) for size in (255, 256, 257, 400)]
+    agree_at_any_size(lambda a: a.argmax(1), *calls, (np.where(calls[-1][0], np.nan, 0),))
+
+
+def test_a_few_selected_elements_in_each_block():
+    masks = [np.random.default_rng(0).random(3000) < share for share in (0.02, 0.06)]
+    ends = np.isin(np.arange(640) % 64, (0, 62, 63))
+    agree_at_any_size(lambda mask: mask.nonzero(), *[(mask,) for mask in (*masks, ends)])
+
+
+def test_sorted_keys_are_merged_with_the_table():
+    table = np.sort(with_nan(sample(300).round(1), 5, 6))
+    keys = table, table[:200] - 9, table[100:] + 9, np.repeat(table[:-2], 2), np.arange(300.0) - 150, table[::-1].copy()
+    agree_at_any_size(lambda a, v: (a.searchsorted(v), a.searchsorted(v, "right")), *[(table, v) for v in keys])
+
+
+def test_complex_numbers_keep_their_places_in_a_vector():
+    z = np.arange(70) + 1j * np.arange(70, 140)
+    agree_natively(lambda a, b: (a * 1j, a[::-1] + a, b * 1j, b[::-1] + b), (z, z.astype(np.complex64)))
+
+
+def test_a_long_list_of_numbers_is_returned_whole():
+    agree(lambda a: (a.tolist(), (a > 9).tolist()), (np.arange(9000),), modes=["PSJit"])
+
+
+def test_blas_multiplies_a_complex_matrix_and_a_vector():
+    def products(a, v):
+        return a @ v, v[:20].real @ a, a.T @ v[::-1][:20]
+
+    a, v = sample(20, 30, dtype="c16"), sample(30, dtype="c16")
+    agree_natively(products, (a, v), modes=["PSJit"])
+    assert explain(jit(products), a, v).ir.count("gufunc") == 3
+    assert "gufunc" not in explain(jit(lambda a, v: (a.real @ v, a[:3] @ v)), a, v).ir

@@ -21,6 +21,7 @@ from jitfront.library.primitives import (
     put,
     reduce_over,
     replaced,
+    scalar_if_0d,
     statically_known,
     tabulate,
     unsupported,
@@ -28,49 +29,101 @@ from jitfront.library.primitives import (
 )
 from jitfront.specialise.registry import overload
 
-_BLOCK_BYTES = 4096  # only the block that holds the extreme is read twice
-_BOOL_BLOCK = 256  # shorter, since the search ends at the first hit
-_LONG_ROW = 4  # blocks
+_BLOCK_BYTES, _ROW_BLOCK_BYTES = 4096, 1024  # for a whole array, and for one of its rows
+_BOOL_STEP, _BOOL_BLOCK = 32, 512  # that are searched for a hit, and that are passed over if they have none
 _CACHED = 2**14  # values, beyond which a binary search misses the cache, and merging is faster
 _FEW = 16  # values to compare each element with, rather than to look it up
 
 
 def _first_place(size: Any, element: Any, best: Any) -> Any:
     """The first place of `best` or a NaN among fewer than 2**31 elements, or else `size`."""
+    # Places are as narrow as the elements allow, and never have 64 bits, whose minimum is not one instruction.
+    dtype: Any = np.int16 if best.dtype.itemsize <= 2 and statically_known(size < 2**15) else np.int32
+    dtype = np.uint8 if best.dtype.itemsize == 1 and statically_known(size < 2**8) else dtype
 
-    def if_found(k: Any) -> Any:  # in 32 bits, whose minimum is one instruction
-        return pick((element(k) == best) | (element(k) != element(k)), cast(k[0], np.int32), cast(size, np.int32))
+    def if_found(k: Any) -> Any:
+        return pick((element(k) == best) | (element(k) != element(k)), cast(k[0], dtype), cast(size, dtype))
 
     return cast(reduce_over(np.minimum, (size,), if_found), np.intp)
 
 
-def _flat_place(ufunc: Any, a: Any) -> Any:
-    size = len(a)
+def _each_row(shape: Any, place: Any) -> Any:
+    return tabulate(shape, place) if shape else place(())
+
+
+def _read_twice(ufunc: Any, a: Any, axis: int) -> Any:
+    """One kernel, which finds each extreme and then its place."""
+    size = a.shape[axis]
+    guard(size < 2**31, Reason.OUT_OF_RANGE)
+
+    def place(index: Any) -> Any:
+        def element(k: Any) -> Any:
+            return at(a, index[:axis] + k + index[axis:])
+
+        best = np.bool_(ufunc is np.maximum) if a.dtype == np.bool_ else reduce_over(ufunc, (size,), element)
+        first = _first_place(size, element, best)
+        return pick(first == size, np.intp(0), first) if a.dtype == np.bool_ else first
+
+    return _each_row(without(a.shape, axis), place)
+
+
+def _by_blocks(ufunc: Any, rows: Any, width: int) -> Any:
+    """Only the block that holds a row's extreme is read twice. The last block overlaps the one before it."""
+    count, last = (rows.shape[-1] - 1) // width, rows.shape[-1] - width
+
+    def block(row: Any, start: int) -> Any:
+        return lambda k: at(rows, row + (start + k[0],))
+
+    peaks = tabulate(rows.shape[:-1] + (count,), lambda i: reduce_over(ufunc, (width,), block(i[:-1], i[-1] * width)))
+
+    def place(row: Any) -> Any:
+        best = reduce_over(ufunc, (count,), lambda k: at(peaks, row + k))
+        best = ufunc(best, reduce_over(ufunc, (width,), block(row, last)))
+        start = min(int(_first_place(count, lambda k: at(peaks, row + k), best)) * width, last)
+        return start + _first_place(width, block(row, start), best)
+
+    return _each_row(rows.shape[:-1], place)
+
+
+def _first_hits(best: Any, rows: Any) -> Any:
+    """The search in a row of bools ends at the first hit. One kernel looks at the start of every row."""
+    size = rows.shape[-1]
+
+    def place_from(row: Any, start: int) -> Any:
+        return _first_place(_BOOL_STEP, lambda k: at(rows, row + (start + k[0],)), best)
+
+    def has_hit(row: Any, start: int) -> Any:
+        return reduce_over(np.maximum, (_BOOL_BLOCK,), lambda k: at(rows, row + (start + k[0],)) == best)
+
+    def search(row: Any) -> None:
+        if at(found, row) == _BOOL_STEP:
+            start = 0
+            while start + _BOOL_BLOCK <= size and not has_hit(row, start):
+                start += _BOOL_BLOCK
+            put(found, row, 0)
+            for step in range(start, size, _BOOL_STEP):
+                start = min(step, size - _BOOL_STEP)
+                if (place := place_from(row, start)) < _BOOL_STEP:
+                    put(found, row, start + place)
+                    break
+
+    found = tabulate(rows.shape[:-1], lambda row: place_from(row, 0))
+    each_index(found.shape, search)
+    return scalar_if_0d(found)
+
+
+def _places(ufunc: Any, a: Any, axis: int) -> Any:
+    size = a.shape[axis]
     if not size:
         raise ValueError("attempt to get argmax or argmin of an empty sequence")
-    width = min(_block_length(a), size)
-    start, last = 0, size - width  # the last block overlaps the one before it
-
-    def peak(first: Any) -> Any:
-        return reduce_over(ufunc, (width,), lambda k: at(a, (first + k[0],)))
-
-    if a.dtype == np.bool_:
-        best = ufunc is np.maximum
-        while peak(start) != best:
-            if start == last:
-                return np.intp(0)
-            start = min(start + width, last)
-    else:
-        best = peak(last)
-        if last:
-            peaks = tabulate((size // width,), lambda block: peak(block[0] * width))
-            best = ufunc(best, ufunc.reduce(peaks))
-            start = min(int(_first_place(len(peaks), lambda k: at(peaks, k), best)) * width, last)
-    return start + _first_place(width, lambda k: at(a, (start + k[0],)), best)
-
-
-def _block_length(a: Any) -> int:
-    return int(_BOOL_BLOCK if a.dtype == np.bool_ else _BLOCK_BYTES // a.itemsize)
+    if a.ndim == 1 or (not is_computed(a) and axis == a.ndim - 1 and statically_known(a.flags.c_contiguous)):
+        width = (_BLOCK_BYTES if a.ndim == 1 else _ROW_BLOCK_BYTES) // a.itemsize
+        if a.dtype == np.bool_:
+            if size >= _BOOL_STEP:
+                return _first_hits(np.bool_(ufunc is np.maximum), a)
+        elif size >= 2 * width:
+            return _by_blocks(ufunc, a, width)
+    return _read_twice(ufunc, a, axis)
 
 
 def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
@@ -80,28 +133,10 @@ def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
         unsupported(Reason.ARGUMENT_TYPE, "complex numbers, or no axes")
     axis = None if axis is None else normalized_axis(axis, a.ndim)
     if axis is None or a.ndim == 1:
-        found = _flat_place(ufunc, a.reshape(-1))
+        found = _places(ufunc, a.reshape(-1), 0)
         return np.full((1,) * a.ndim, found) if keepdims else found
-    size = a.shape[axis]
-    if not size:
-        raise ValueError("attempt to get argmax or argmin of an empty sequence")
-
-    def place(index: Any) -> Any:
-        def element(k: Any) -> Any:
-            return at(a, index[:axis] + k + index[axis + 1 if keepdims else axis :])
-
-        best = ufunc is np.maximum if a.dtype == np.bool_ else reduce_over(ufunc, (size,), element)
-        first = _first_place(size, element, best)
-        return pick(first == size, np.intp(0), first) if a.dtype == np.bool_ else first
-
-    shape = replaced(a.shape, axis, 1) if keepdims else without(a.shape, axis)
-    has_rows_in_memory = not is_computed(a) and axis == a.ndim - 1 and statically_known(a.flags.c_contiguous)
-    if not has_rows_in_memory or size < _LONG_ROW * _block_length(a):
-        guard(size < 2**31, Reason.OUT_OF_RANGE)
-        return tabulate(shape, place)
-    found = np.empty(a.shape[:-1], np.intp)
-    each_index(found.shape, lambda row: put(found, row, _flat_place(ufunc, a[row])))
-    return found.reshape(shape)
+    found = _places(ufunc, a, axis)
+    return found.reshape(replaced(a.shape, axis, 1)) if keepdims else found
 
 
 @overload(np.argmax, np.ndarray.argmax, leading=(np.maximum,))

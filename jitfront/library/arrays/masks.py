@@ -19,6 +19,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.values import Abstract, Array, Const, python_number
 
 _BLOCK = 64
+_FEW = 4  # elements of a block, up to which it is quicker to search for each
 
 
 def _flattened(*arrays: Any) -> Any:
@@ -36,9 +37,14 @@ def _block_counts(mask: Any) -> Any:
     return tabulate(mask.shape[:-1] + (mask.shape[-1] // _BLOCK,), count)
 
 
-def _only_place(mask: Any, row: Any, start: int) -> Any:
-    """Where the one element that is set lies in its block."""
-    return reduce_over(np.maximum, (_BLOCK,), lambda k: cast(k[0], np.uint8) * at(mask, row + (start + k[0],)))
+def _next_set(mask: Any, row: Any, start: int, first: Any) -> Any:
+    """The first place in a block, from `first` on, whose element is set. If there is none, it is the last."""
+
+    def if_set(k: Any) -> Any:
+        place = cast(k[0], np.uint8)
+        return pick(at(mask, row + (start + k[0],)) & (place >= first), place, np.uint8(_BLOCK - 1))
+
+    return reduce_over(np.minimum, (_BLOCK,), if_set)
 
 
 def count_set(mask: Any) -> Any:
@@ -68,9 +74,12 @@ def each_selected(mask: Any, total: int, visit: Any) -> Any:
                     if place < total:
                         visit(place, row + (i,))
                     place += at(mask, row + (i,))
-            elif count == 1:
-                visit(place, row + (start + int(_only_place(mask, row, start)),))
-                place += 1
+            elif count <= _FEW:
+                first = np.uint8(0)
+                for _ in range(count):
+                    first = _next_set(mask, row, start, first)
+                    visit(place, row + (start + int(first),))
+                    place, first = place + 1, first + np.uint8(1)
             elif count == _BLOCK:
                 for k in range(_BLOCK):
                     visit(place + k, row + (start + k,))

@@ -15,6 +15,7 @@ from jitfront.library.primitives import at, cast, each_index, guard, pick, put, 
 from jitfront.specialise.registry import overload
 
 _BATCH = 2**16
+_UNSIGNED = (np.uint8, np.uint16, np.uint32, np.uint64)
 _EDGES_ARE_APART = NUMPY >= (2, 6)  # `histogram2d` used to make one array of a list, for both axes
 
 
@@ -42,9 +43,12 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
         raise ValueError("'minlength' must not be negative")
     if not len(x):
         guard(weights is None, Reason.EMPTY)  # NumPy ignores them here, and gives integers
-    elif x.dtype.kind == "i" and x.min() < 0:
+    highest = x.astype(_UNSIGNED[x.itemsize.bit_length() - 1]).max(
+        initial=0
+    )  # which is a negative number, if there is one
+    if cast(highest, x.dtype) < 0:
         raise ValueError("'list' argument must have no negative elements")
-    count, weights = max(int(x.max()), 0) + 1 if len(x) else 0, _checked_weights(weights, x.shape)
+    count, weights = int(cast(highest, np.intp)) + 1 if len(x) else 0, _checked_weights(weights, x.shape)
     totals = np.zeros(max(count, operator.index(minlength)), np.intp if weights is None else np.float64)
     each_index(x.shape, lambda i: _add(totals, kept_below(at(x, i), count), weights, i))
     return totals

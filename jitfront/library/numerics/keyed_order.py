@@ -29,7 +29,8 @@ def order_of(a: Any, axis: int, kind: Any) -> Any:
         low, high, bits = np.float64(a.min()), np.float64(a.max()), cast(np.log2(count), np.intp) + 1
         scale = np.exp2(62.0 - bits) / (high - low)
         # Integers from a narrow range will tie, unless they are a permutation.
-        roomy = stable or a.dtype.kind == "f" or (high - low + 1 == count) | (high - low > np.float64(count) * a.size)
+        roomy = stable or a.dtype.kind == "f" or high - low > np.float64(count) * a.size
+        roomy = roomy or (high - low + 1 == count and 2.0 * a.sum() == (low + high) * a.size)
         if np.isfinite(scale) & (scale > 0) & roomy:
             keys = tabulate(a.shape, lambda i: (cast((np.float64(at(a, i)) - low) * scale, np.intp) << bits) | i[axis])
             call_in_place(np.ndarray.sort, keys, axis)

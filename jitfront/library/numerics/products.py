@@ -28,6 +28,7 @@ from jitfront.library.primitives import (
     each_index,
     fixed_items,
     guard,
+    is_computed,
     is_constant,
     known_aligned,
     others,
@@ -35,6 +36,7 @@ from jitfront.library.primitives import (
     product,
     reduce_over,
     run_gufunc,
+    statically_known,
     tabulate,
     unsupported,
     upto,
@@ -44,7 +46,7 @@ from jitfront.library.primitives import (
 from jitfront.specialise.registry import overload
 
 _SMALL = 512  # multiplications, below which a call to BLAS costs more than it saves
-_TINY, _LONG = 4, 8192
+_TINY, _SHORT, _LONG = 4, 16, 8192
 _FEW_USES = 8
 _DOT_OF_STACKS_WARNS = _OUTER_KEEPS_SCALARS_WEAK = NUMPY >= (2, 6)
 
@@ -63,6 +65,18 @@ def _is_tiny(rows: int, inner: int, columns: int) -> bool:
     if likely_above(rows, _TINY) or likely_above(inner, _TINY) or likely_above(columns, _TINY):
         return False  # BLAS takes any size, and a kernel beside it would only cost compile time
     return max(rows, inner, columns) <= _TINY
+
+
+def _is_for_blas(matrix: Any, dtype: Any) -> bool:
+    """For its product with a vector. BLAS needs fewer shuffles for complex numbers than a kernel does."""
+    if dtype.kind != "c" or matrix.dtype != dtype or is_computed(matrix):
+        return False
+    is_dense = statically_known(matrix.flags.c_contiguous) or statically_known(matrix.flags.f_contiguous)
+    return bool(is_dense and _is_long(matrix.shape[0]) and _is_long(matrix.shape[1]))
+
+
+def _is_long(size: int) -> bool:
+    return bool(statically_known(size > _SHORT) or likely_above(size, _SHORT))
 
 
 def _check_inner(left: int, right: int) -> None:
@@ -85,6 +99,12 @@ def _multiply(a: Any, b: Any) -> Any:
     if dtype == np.float16:  # NumPy rounds only the sums
         return _multiply(a.astype(np.float32), b.astype(np.float32)).astype(dtype)
 
+    if a.ndim == 2 and b.ndim == 1 and _is_for_blas(a, dtype):
+        result = np.empty(len(a), dtype)
+        run_gufunc("numpy:matmul", result[:, None], a, b.astype(dtype, copy=False)[:, None])
+        return result
+    if a.ndim == 1 and b.ndim == 2 and _is_for_blas(b, dtype):
+        return _multiply(b.T, a)
     if a.ndim > 1 and (b.ndim == 1 or (b.ndim == 2 and known_one(b.shape[1]))):
         b = _packed(b, product(a.shape[:-1]))
     elif a.ndim == 1 and b.ndim > 1:

@@ -29,6 +29,7 @@ _SHORT_TABLE = 128  # up to here, a search is few enough steps to be a kernel
 _STEPS = 3  # of a longer search, in one kernel
 _BATCH = 256  # points that `interp` looks up at once
 _CHEAP_CHECK = 16  # entries per key that may be read to see that a table is sorted
+_MERGED = 2  # entries per key, up to which sorted keys are merged with the table
 _NUMPY_BISECTS = NUMPY < (2, 5)  # later versions go as `_search` does
 _COMPARES_BINS_AS_FLOATS = NUMPY < (2, 6)
 _INTERP = vars(np._core.multiarray)["interp"]  # type: ignore[attr-defined]
@@ -100,9 +101,12 @@ def _are_few(keys: Any, table: Any) -> bool:
     return bool(len(table) > _CHEAP_CHECK * keys.size + _SHORT_TABLE)
 
 
+def _is_sorted(a: Any) -> bool:
+    return not tabulate((max(len(a) - 1, 0),), lambda i: _precedes(at(a, (i[0] + 1,)), at(a, i))).any()
+
+
 def _expect_sorted(table: Any) -> None:
-    pairs = (max(len(table) - 1, 0),)
-    guard(not tabulate(pairs, lambda i: _precedes(at(table, (i[0] + 1,)), at(table, i))).any(), Reason.UNSORTED)
+    guard(_is_sorted(table), Reason.UNSORTED)
 
 
 def _bisected(low: int, high: int, is_before: Any) -> Any:
@@ -155,7 +159,20 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     if _are_few(v, a):
         return call_for_array(np.intp, v.shape, np.ndarray.searchsorted, a, v, side)
     _expect_sorted(a)
+    if v.ndim == 1 and _SHORT_TABLE < len(a) <= _MERGED * len(v) and _is_sorted(v):
+        return _merged(a, v.astype(np.result_type(a.dtype, v.dtype), copy=False), side == "right")
     return insertion_points(a, v, side == "right")
+
+
+def _merged(table: Any, keys: Any, after_equals: bool) -> Any:
+    """The insertion points of sorted keys. Each step passes an entry or a key, with no branch to mispredict."""
+    found, place, k = np.full(len(keys), len(table)), np.intp(0), np.intp(0)
+    while (place < len(table)) & (k < len(keys)):
+        passes = _is_before(table, place, at(keys, (k,)), after_equals)
+        place += passes
+        put(found, (k,), place)
+        k += ~passes
+    return found
 
 
 @overload(np.digitize)
@@ -242,6 +259,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
 
 def _search_near(xp: Any, point: Any, place: Any, otherwise: Any) -> Any:
     """Points often come in order, so look just past the last one's place first."""
+    if place + 1 < len(xp) and (at(xp, (place,)) <= point) & (point < at(xp, (place + 1,))):
+        return place + 1  # by a branch, so that the next point need not wait for these loads
     lower, upper = np.maximum(place - 1, 0), np.minimum(place + 2, len(xp) - 1)
     if _is_before(xp, lower, point, True) & ~_is_before(xp, upper, point, True):
         for _ in (0, 1):
