@@ -1,4 +1,4 @@
-"""The derivatives of factorisations and Fourier transforms. Each function gives a number for each case."""
+"""The derivatives of factorisations and Fourier transforms. Each function gives a result for each case."""
 
 import numpy as np
 import pytest
@@ -8,12 +8,19 @@ from numpy import fft, linalg
 
 from jitfront import grad, jacobian, jit, jvp, vjp, vmap
 
-STEP = 1e-5
+STEP = 1e-6
+
+
+def weights(x):
+    return np.cos(np.arange(x.size, dtype=x.dtype) * 1.7 + 0.3).reshape(x.shape)
 
 
 def weighed(x):
-    weights = np.cos(np.arange(x.size) * 1.7 + 0.3).reshape(x.shape)
-    return (x.real * weights + x.imag * weights**2).sum() if x.dtype.kind == "c" else (x * weights).sum()
+    return (x * weights(x)).sum()
+
+
+def mixed(z):
+    return z.real + 0.6 * z.imag
 
 
 def random(*shape, seed=0):
@@ -31,69 +38,70 @@ def with_values(values, rows=None, columns=None):
 
 
 def slopes(function, a, tolerance=1e-6):
-    """A letter for each number: `r` if both directions are right, `n` if both are NaN, `b` if only reverse is right."""
+    """A letter for each result: `r` if both directions are right, `n` if both are NaN, `b` if only reverse is right."""
     direction, plain, wide = random(*a.shape, seed=1), function.py_func, a.astype(float)
-    expected = (plain(wide + STEP * direction) - plain(wide - STEP * direction)) / (2 * STEP)
-    value, forward = jvp(function, (a,), (direction.astype(a.dtype),))
-    np.testing.assert_allclose(value, plain(a), rtol=tolerance, atol=tolerance)
-    pullback = vjp(function, a)[1]
-    gradients = [pullback(unit)[0] for unit in np.eye(len(value), dtype=value.dtype)]
-    assert all(gradient.dtype == a.dtype for gradient in gradients)
-    found = np.array([forward, [(gradient * direction).sum() for gradient in gradients]])
-    assert (np.isnan(found) | np.isclose(found, expected, tolerance, tolerance)).all(), (found, expected)
-    return "".join({(False, False): "r", (True, True): "n", (True, False): "b"}[tuple(x)] for x in np.isnan(found).T)
+    ahead, behind = plain(wide + STEP * direction), plain(wide - STEP * direction)
+    values, tangents = jvp(function, (a,), (direction.astype(a.dtype),))
+    pullback, letters = vjp(function, a)[1], ""
+    for place, (value, wanted) in enumerate(zip(values, plain(a), strict=True)):
+        np.testing.assert_allclose(value, wanted, rtol=tolerance, atol=tolerance)
+        (gradient,) = pullback(tuple(weights(x) * (k == place) for k, x in enumerate(values)))
+        assert gradient.dtype == a.dtype
+        found = np.array([weighed(tangents[place]), (gradient * direction).sum()])
+        expected = weighed(ahead[place] - behind[place]) / (2 * STEP)
+        assert (np.isnan(found) | np.isclose(found, expected, tolerance, tolerance)).all(), (place, found, expected)
+        letters += {(False, False): "r", (True, True): "n", (True, False): "b"}[tuple(np.isnan(found))]
+    return letters
 
 
 def eigh(a):
-    w, v = linalg.eigh(a)
-    return np.array([weighed(w), weighed(v), weighed(linalg.eigvalsh(a, "U"))])
+    return *linalg.eigh(a), linalg.eigvalsh(a, "U")
 
 
 def complex_eigh(a):
-    (w, v), upper = linalg.eigh(made_complex(a)), linalg.eigh(made_complex(a), "U")
-    return np.array([weighed(w), weighed(v), weighed(upper.eigenvectors)])
+    w, v = linalg.eigh(z := made_complex(a))
+    return w, mixed(v), mixed(linalg.eigh(z, "U").eigenvectors)
 
 
 def eig(a):
     w, v = linalg.eig(a)
-    return np.array([weighed(w + 0j), weighed(v + 0j)])
+    return mixed(w + 0j), mixed(v + 0j)
 
 
-def svd(a, full=False):
-    u, s, vh = linalg.svd(a, full)
-    return np.array([weighed(u), weighed(s), weighed(vh)])
+def complex_svd(a):
+    u, s, vh = linalg.svd(made_complex(a), False)
+    return mixed(u), s, mixed(vh)
 
 
-def qr(a):
-    q, r = linalg.qr(a)
-    return np.array([weighed(q), weighed(r)])
+def complex_qr(a):
+    q, r = linalg.qr(made_complex(a))
+    return mixed(q), mixed(r)
 
 
 def qr_modes(a):
-    q, r = linalg.qr(a, "complete")
-    return np.array([weighed(q), weighed(r), weighed(linalg.qr(a, "r"))])
+    return *linalg.qr(a, "complete"), linalg.qr(a, "r")
 
 
 def least_squares(a):
     x, residuals, rank, values = linalg.lstsq(a, np.sin(a[:, :2]))
-    return np.array([weighed(x), residuals.sum(), weighed(values) * rank])
+    return x, residuals, values * rank
 
 
 def built_on_svd(a):
-    return np.array([weighed(linalg.pinv(a)), linalg.norm(a, 2), linalg.cond(a), weighed(np.polyfit(a[0], a[1], 1))])
+    return linalg.pinv(a), linalg.norm(a, 2), linalg.cond(a), np.polyfit(a[0], a[1], 1)
 
 
 def complex_solvers(a):
     z = made_complex(a)
     factor, (sign, logarithm) = linalg.cholesky(z @ z.conj().T), linalg.slogdet(z)
     solved = linalg.solve(z, z.T) @ linalg.matrix_power(z, -2)
-    return np.array([weighed(factor), weighed(solved), linalg.det(z).imag, sign.real, logarithm])
+    return mixed(factor), mixed(solved), linalg.det(z).imag, sign.real, logarithm
 
 
 def fourier(a):
     z = made_complex(a)
-    real = weighed(fft.rfft(a, axis=0)), weighed(fft.irfft(z, 5)), weighed(fft.hfft(z)), weighed(fft.ihfft(a, 3))
-    return np.array([weighed(fft.fft(a[0], 7)), weighed(fft.fftshift(fft.ifft2(z, norm="ortho"))), *real])
+    real = mixed(fft.rfft(a, axis=0)), fft.irfft(z, 5), fft.hfft(z), mixed(fft.ihfft(a, 3))
+    return mixed(fft.fft(a[0], 7)), mixed(fft.fftshift(fft.ifft2(z, norm="ortho"))), *real
 
 
 SHAPES = [(4, 3), (3, 4), (3, 3)]
@@ -101,15 +109,15 @@ GENERIC = {
     "eigh": (eigh, [(2, 4, 4)]),
     "complex eigh": (complex_eigh, [(4, 4)]),
     "eig": (eig, [(4, 4)]),
-    "full svd": (lambda a: svd(a, True), SHAPES),
-    "complex svd": (lambda a: svd(made_complex(a)), [*SHAPES, (7, 2), (2, 7)]),
-    "complex qr": (lambda a: qr(made_complex(a)), SHAPES),
+    "full svd": (lambda a: (*linalg.svd(a),), SHAPES),
+    "complex svd": (complex_svd, [*SHAPES, (7, 2), (2, 7)]),
+    "complex qr": (complex_qr, SHAPES),
     "modes of qr": (qr_modes, [(2, 4, 3)]),
     "lstsq": (least_squares, [(5, 3)]),
     "built on svd": (built_on_svd, [(2, 5)]),
     "complex solvers": (complex_solvers, [(9, 9)]),
     "fourier": (fourier, [(4, 5), (5, 2), (3, 8)]),
-    "fourier along all axes": (lambda a: fft.irfftn(fft.rfftn(a) ** 2, norm="forward")[0, 1], [(2, 3, 4)]),
+    "fourier along all axes": (lambda a: (fft.irfftn(fft.rfftn(a) ** 2, norm="forward"),), [(2, 3, 4)]),
 }
 
 
@@ -132,13 +140,13 @@ def test_scipys_solvers():
         )
         triangular = solvers.solve_triangular(a, b, "T", lower=True, unit_diagonal=True)
         columns = solvers.solve_triangular(a, a.T)[0] + solvers.solve_triangular(a, b)
-        return np.stack([*by_factors, triangular + columns, solvers.inv(a) @ solvers.cholesky(positive)[1]]) @ b
+        return *by_factors, triangular + columns, solvers.inv(a) @ solvers.cholesky(positive)[1]
 
     assert slopes(compiled(function, MODES[0]), random(3, 3)) == "rrrr"
 
 
 def test_eigh_reads_one_triangle():
-    assert not np.triu(grad(lambda a: eigh(a)[1])(random(3, 3)), 1).any()
+    assert not np.triu(grad(lambda a: weighed(linalg.eigh(a)[1]))(random(3, 3)), 1).any()
 
 
 def root(a):
@@ -159,11 +167,11 @@ def likelihood(a):
 
 def evolution(a):
     w, v = linalg.eigh(a + 1j * (a - a.T))
-    return weighed(v @ (np.exp(1j * w) * (v.conj().T @ a[0])))
+    return mixed(v @ (np.exp(1j * w) * (v.conj().T @ a[0])))
 
 
 def matrix_functions(a):
-    return np.array([weighed(root(a)), logarithm(a), likelihood(a), evolution(a)])
+    return root(a), logarithm(a), likelihood(a), evolution(a)
 
 
 def smooth_maximum(w):
@@ -173,13 +181,13 @@ def smooth_maximum(w):
 def of_eigenvalues(a):
     symmetric = np.prod(w := linalg.eigvalsh(a)) + ((w - 1) ** 2).sum()
     single = linalg.eigvalsh(a)[0], linalg.eigvalsh(a).max()
-    return np.array([symmetric, linalg.eigvalsh(a)[::-1][-2:].sum(), smooth_maximum(linalg.eigvalsh(a)), *single])
+    return symmetric, linalg.eigvalsh(a)[::-1][-2:].sum(), smooth_maximum(linalg.eigvalsh(a)), *single
 
 
 def of_eigenvectors(a):
     lowest, (w, v) = linalg.eigh(a)[1][:, :2], linalg.eigh(a)
     top = v[:, np.argsort(w)[::-1]][:, 0] ** 2 * w[-1]
-    return np.array([weighed(lowest @ lowest.T), weighed(top), linalg.eigh(a)[1][0, 0] ** 2])
+    return lowest @ lowest.T, top, linalg.eigh(a)[1][0, 0] ** 2
 
 
 def not_followed(a):
@@ -187,27 +195,27 @@ def not_followed(a):
     w, v = linalg.eigh(a)
     logarithms = np.log(w[np.argsort(-w)])
     by_terms = sum(np.log(w[k]) * v[0, k] * v[1, k] for k in range(len(w)))
-    return np.array([by_terms, (v[:, ::-1] @ np.diag(logarithms) @ v[:, ::-1].T).sum()])
+    return by_terms, (v[:, ::-1] @ np.diag(logarithms) @ v[:, ::-1].T).sum()
 
 
 def of_singular_values(a):
     u, s, vh = linalg.svd(a, False)
     squares, inverse = (linalg.svdvals(a) ** 2).sum(), linalg.pinv(a, 1e-3)
-    return np.array([weighed(u @ vh) + s.sum(), weighed(inverse), squares, linalg.norm(a, 2)])
+    return u @ vh + s.sum(), inverse, squares, linalg.norm(a, 2)
 
 
 def null_vector(a):
-    return np.array([weighed(linalg.svd(a)[2][-1] ** 2), weighed(linalg.lstsq(a, np.cos(a[:, 0]), 1e-3)[0])])
+    return linalg.svd(a)[2][-1] ** 2, linalg.lstsq(a, np.cos(a[:, 0]), 1e-3)[0]
 
 
 def dependent_columns(a):
     q, r = linalg.qr(a)
-    return np.array([weighed(q[:, 0]) + weighed(r[0]), weighed(q[:, 1]), r[2, 2]])
+    return q[1:, 0] + r[0], q[:, 1], r[2, 2]
 
 
 def rebuilt(a):
     u, s, vh = linalg.svd(a, False)
-    return np.array([(u * s @ vh)[-1, -1], (u @ (s[:, None] * vh))[-1, -1]])
+    return (u * s @ vh)[-1, -1], (u @ (s[:, None] * vh))[-1, -1]
 
 
 def masked_by_zeros(a):
@@ -215,26 +223,26 @@ def masked_by_zeros(a):
     for _ in range(len(a) - int(a[0, 0])):
         values, vectors = linalg.eigh(a)
         w, v = values, vectors
-    return np.array([(v * np.log(w) @ v.T)[0, 1], v[0, 2] * v[1, 2], v[0, 1] ** 2])
+    return (v * np.log(w) @ v.T)[0, 1], v[0, 2] * v[1, 2], v[0, 1] ** 2
 
 
 def occupied(a):
     w, v = linalg.eigh(a)
     other, basis = linalg.eigh(a)
-    return np.array([weighed(v * (w > 1) @ v.T), weighed(basis @ np.diag(np.where(other > 1, other, 0)) @ basis.T)])
+    return v * (w > 1) @ v.T, basis @ np.diag(np.where(other > 1, other, 0)) @ basis.T
 
 
 def phases(a):
     z = a + 1j * np.tril(a, -1)
     apart, (_, v) = linalg.eigh(z)[1], linalg.eigh(z)
-    return np.array([apart[1, 1].real, (v[:, 1] * v[:, 2].conj())[1].imag, weighed(abs(v[:, 1]) ** 2)])
+    return apart[1, 1].real, (v[:, 1] * v[:, 2].conj())[1].imag, abs(v[:, 1]) ** 2
 
 
 DECOUPLED = np.array([[1.0, 0, 0], [0, 2, 0], [0, 0.5, 3]])
 EYE, PAIR = np.eye(4), with_values([1, 1, 2, 3])
 SPECIAL = {
     "matrix functions": (matrix_functions, [(EYE, "rrrr"), (PAIR, "rrrr")]),
-    "on BLAS, nested and stacked": (lambda a: root(root(a) + a)[:, 0, 1], [(np.stack([np.eye(9)] * 2), "rr")]),
+    "on BLAS, nested and stacked": (lambda a: tuple(root(root(a) + a)), [(np.stack([np.eye(9)] * 2), "rr")]),
     "eigenvalues": (of_eigenvalues, [(EYE, "rnbnn"), (PAIR, "rrbnr")]),
     "eigenvectors": (of_eigenvectors, [(EYE, "nnn"), (PAIR, "rrn")]),
     "not followed": (not_followed, [(np.eye(9), "nn"), (with_values(np.arange(1, 10)), "rr")]),
@@ -253,7 +261,7 @@ SPECIAL = {
     "a step": (occupied, [(with_values([1 - 1e-11, 1 + 1e-11, 2]), "nn"), (with_values([0, 2, 2]), "rr")]),
     "phases": (phases, [(DECOUPLED, "nnb"), (np.diag([1.0, 2, 3]), "nnb"), (random(3, 3), "rrr")]),
     "general eigenvalues": (
-        lambda a: np.sort(linalg.eigvals(a).real)[::2],
+        lambda a: tuple(np.sort(linalg.eigvals(a).real)[::2]),
         [(with_values([1, 1, 2]), "nr"), (np.array([[1.0, 1, 0], [0, 1, 0], [0, 0, 2]]), "nn")],
     ),
     "dependent columns": (dependent_columns, [(random(4, 3)[:, [0, 0, 1]], "rnn"), (random(4, 3), "rrr")]),
@@ -268,13 +276,13 @@ def test_special_points(name, mode):
 
 
 def test_single_precision_splits_a_cluster_further():
-    function = compiled(lambda a: np.array([root(a)[0, 1], linalg.eigvalsh(a)[0], fft.rfft(a)[0, 1].imag]), MODES[0])
+    function = compiled(lambda a: (root(a)[0, 1], linalg.eigvalsh(a)[0], fft.rfft(a)[0, 1].imag), MODES[0])
     assert slopes(function, PAIR.astype(np.float32), 1e-4) == "rnr"
 
 
 @pytest.mark.parametrize(("dtype", "gaps", "tolerance"), [("d", range(7, 15), 1e-5), ("f", range(3, 8), 3e-3)])
 def test_a_matrix_function_does_not_cancel_near_a_cluster(dtype, gaps, tolerance):
-    function = compiled(lambda a: np.array([weighed(root(a)), weighed(linalg.pinv(a))]), MODES[0])
+    function = compiled(lambda a: (root(a), linalg.pinv(a)), MODES[0])
     for gap in gaps:
         assert slopes(function, with_values(1 + np.arange(3) * 10.0**-gap).astype(dtype), tolerance) == "rr"
 
@@ -285,10 +293,10 @@ def distance(a):
 
 
 def second_differences(function, a, direction, step=1e-4):
-    def mixed(unit):
+    def crossed(unit):
         return sum(i * j * function(a + step * (i * direction + j * unit)) for i in (1, -1) for j in (1, -1))
 
-    return np.reshape([mixed(unit.reshape(a.shape)) for unit in np.eye(a.size)], a.shape) / (2 * step) ** 2
+    return np.reshape([crossed(unit.reshape(a.shape)) for unit in np.eye(a.size)], a.shape) / (2 * step) ** 2
 
 
 @pytest.mark.parametrize(
@@ -296,7 +304,12 @@ def second_differences(function, a, direction, step=1e-4):
     [
         *((distance, route, with_values([1, 2, 3]), np.eye(3)) for route in (hessian_times, grad_of_jvp, jvp_of_jvp)),
         (lambda a: linalg.eigvalsh(a)[-1], jvp_of_grad, with_values([1, 1, 2]), np.eye(3)),
-        (lambda a: svd(a).sum() + qr(a).sum(), jvp_of_grad, random(3, 3), np.eye(3)),
+        (
+            lambda a: sum([weighed(x) for x in (*linalg.svd(a, False), *linalg.qr(a))]),
+            jvp_of_grad,
+            random(3, 3),
+            np.eye(3),
+        ),
     ],
 )
 @pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
