@@ -173,7 +173,9 @@ class _Scheduler:
         assert destination is not None
         itemsize = destination.element.itemsize
         strides = [known(stride) for stride in plan.parameters.layout(destination.array).strides]
-        if self.schedule.is_huge != TRUE or any(x is None or (x != itemsize and x % (self.vectors[last] * itemsize)) for x in strides):
+        if self.schedule.is_huge != TRUE or any(
+            x is None or (x != itemsize and x % (self.vectors[last] * itemsize)) for x in strides
+        ):
             return None
         fits = strides.count(itemsize) == 1 and len(plan.ops) <= _JAMMED_COST
         return outer[-1] if fits and outer and plan.most[outer[-1]] >= JAM else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
@@ -106,12 +106,11 @@ class Work:
 
 
 class CostModel:
-    def __init__(self, graph: Graph, sizes: Mapping[Value, float] = {}) -> None:
-        """`sizes` are likely values that the caller knows better."""
+    def __init__(self, graph: Graph) -> None:
         self.users: dict[Value, list[Op]] = {}  # of each map: the statements, once per use
         self.work: dict[Op, Work] = {}
         self.absorbed: set[Op] = set()  # the maps that are counted in the work of their only user
-        self._sizes = dict(sizes)
+        self._sizes: dict[Value, float] = {}
         kernels = []
         for statement in statements(graph.body):
             operands = statement.operands

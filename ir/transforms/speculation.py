@@ -18,7 +18,7 @@ from jitfront.ir.ranges import ORDERS, ZERO, Affine, affine, difference, fits, i
 from jitfront.ir.structure import index_counts, is_check, statements
 from jitfront.ir.transforms.carried_shapes import assume_carried_shapes, shapes_are_proved
 from jitfront.ir.transforms.rebuild import Rebuilder
-from jitfront.ir.transforms.versioning import SHORT_SIZE, copy_in_versions, sizes_to_version, substitute
+from jitfront.ir.transforms.versioning import copy_in_versions, sizes_to_version, substitute
 from jitfront.ir.types import BOOL, I64, OBJECT, U64, ArrayType
 
 _MOST_PAIRS = 256  # of arrays to compare
@@ -82,22 +82,25 @@ def _guard_sizes(
         return None
     has_loop = any(isinstance(op, ops.AnyLoop) for op in everything)
     repeats = has_loop or sum(isinstance(op, ops.Kernel) for op in everything) >= _LEAST_KERNELS
-    if not repeats or any(isinstance(op, ops.AnyLoop) for op in walk(entry)):
+    if not (repeats or steady) or any(isinstance(op, ops.AnyLoop) for op in walk(entry)):
         return None
     guesses = _Guesses(graph, inputs)
-    groups = [group for op in everything for group in guesses.from_op(op)]
-    if not (groups or steady) or (example := _example(graph, entry, list(inputs), arguments)) is None:
+    groups = [group for op in everything for group in guesses.from_op(op)] if repeats else []
+    if (
+        not (groups or steady)
+        or (example := _example(graph, entry, sorted(inputs, key=lambda x: x.serial), arguments)) is None
+    ):
         return None
 
     def holds(form: Affine) -> bool:
         tested.append(form)
         return form.constant + sum(example[x] * factor for x, factor in form.terms.items()) >= 0
 
-    def is_short(size: Value) -> bool:
-        return holds(difference(as_value(SHORT_SIZE), size)) and holds(affine(size).shifted(-1))
+    def is_at_most(size: Value, limit: int) -> bool:
+        return holds(difference(as_value(limit), size))
 
     forms = [form for group in groups if all(map(holds, group)) for form in group]
-    short = {x: example[x] for x in sizes_to_version(graph, [x for x in steady if x in inputs], is_short)}
+    short = {x: example[x] for x in sizes_to_version(graph, list(example), steady, is_at_most)}
     tested += (affine(x).shifted(-size).times(sign) for x, size in short.items() for sign in (1, -1))
     if not forms and not short:
         return None

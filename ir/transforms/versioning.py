@@ -10,37 +10,68 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from jitfront.ir import ops
-from jitfront.ir.analysis.cost import UNKNOWN_SIZE, CostModel, repeats
+from jitfront.ir.analysis.cost import repeats
 from jitfront.ir.builder import TRUE, as_value
-from jitfront.ir.graph import Graph, Op, Value
+from jitfront.ir.graph import Constant, Graph, Op, Value
 from jitfront.ir.structure import reached
 from jitfront.ir.transforms.rebuild import Rebuilder
-from jitfront.ir.types import ArrayType
+from jitfront.ir.types import I64, MAX_SIZE, ArrayType
 
-SHORT_SIZE = 16
-_LEAST_WORK = 1 << 15  # elements, over all kernels
+_SHORT = 16
+_CLASSES, _LONG = (0, 4, _SHORT, 128), 4096  # a size counts as the first that it does not exceed, or else as long
+_LEAST_WORK = 1 << 14  # elements, over all kernels
 _MOST_OPS = 4000  # of a graph that is worth compiling twice
 
 
-def sizes_to_version(graph: Graph, inputs: Collection[Value], is_short: Callable[[Value], bool]) -> list[Value]:
-    """The inputs that size an array and are short, if the graph is small and likely to do much work."""
+def sizes_to_version(
+    graph: Graph, inputs: Sequence[Value], steady: Collection[Value], is_at_most: Callable[[Value, int], bool]
+) -> list[Value]:
+    """The steady inputs that size an array and are short, if the graph is small and does much work.
+
+    Only the class of each input is asked for, so that the code on disk serves other sizes too.
+    """
     everything = list(graph.body.walk())
     if len(everything) > _MOST_OPS:
         return []
-    sizes = [size for op in everything if isinstance(op, (ops.Kernel, ops.Alloc)) for size in op.sizes]
-    sizing = reached(sizes, lambda x: x.op.operands if isinstance(x.op, ops.ScalarOp) else None)
-    short = [x for x in inputs if (x in sizing or x.made_by(ops.Dim)) and is_short(x)]
-    if not short:
-        return []
-    costs = CostModel(graph, dict.fromkeys(short, SHORT_SIZE))
 
-    def work(op: Op) -> float:
+    def behind(kind: type[Op] | tuple[type[Op], ...]) -> set[Value]:
+        sizes = (x for op in everything if isinstance(op, kind) for x in op.operands if x.type is I64)
+        return reached(sizes, lambda x: x.op.operands if isinstance(x.op, ops.ScalarOp) else None)
+
+    sizing, counting = behind((ops.Kernel, ops.Alloc)).union(x for x in inputs if x.made_by(ops.Dim)), behind(ops.For)
+    candidates = [x for x in inputs if x in steady and x in sizing]
+    if not (short := [x for x in candidates if is_at_most(x, _SHORT) and not is_at_most(x, 0)]):
+        return []
+    asked = (x for x in inputs if x in sizing or x in counting)
+    classes = {x: next((limit for limit in _CLASSES if is_at_most(x, limit)), _LONG) for x in asked}
+    return short if _work(graph, classes) >= _LEAST_WORK else []
+
+
+def _work(graph: Graph, inputs: Mapping[Value, int]) -> int:
+    """Roughly how many elements the kernels go through, for these values of the inputs."""
+    sizes = dict(inputs)
+
+    def size(value: Value) -> int:
+        return abs(value.low) if isinstance(value, Constant) else sizes.get(value, _SHORT)
+
+    def work(op: Op) -> int:
         if op.region is None:
             return 0
-        times = UNKNOWN_SIZE if isinstance(op, ops.Loop) else math.prod(map(costs.size, repeats(op)))
+        times = _SHORT if isinstance(op, ops.Loop) else math.prod(map(size, repeats(op)))
         return times * max(sum(map(work, op.region.ops)), isinstance(op, ops.Kernel))
 
-    return short if sum(map(work, graph.body.ops)) >= _LEAST_WORK else []
+    for op in graph.body.walk():
+        if isinstance(op, ops.ScalarOp) and op.result.type is I64:
+            operands = [size(x) for x in op.operands if x.type is I64] or [_SHORT]
+            combined = (
+                math.prod(operands)
+                if op.name == "multiply"
+                else min(operands)
+                if op.name == "minimum"
+                else max(operands)
+            )
+            sizes.setdefault(op.result, min(combined, MAX_SIZE))
+    return sum(map(work, graph.body.ops))
 
 
 def copy_in_versions(copier: Rebuilder, body: Sequence[Op], sizes: Mapping[Value, int]) -> None:

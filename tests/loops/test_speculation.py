@@ -46,7 +46,7 @@ def spread(points, weights):
 
 
 def test_short_sizes_get_a_version_and_others_still_share_the_code(mode):
-    calls = [(random(shape), random(shape[0])) for shape in [(40, 3), (70, 3), (40, 4), (3, 40), (1, 1)]]
+    calls = [(random(shape), random(shape[0])) for shape in [(200, 3), (70, 3), (40, 4), (3, 40), (1, 1)]]
     agree(spread, *calls, modes=[mode], dynamic=True)
     compiled = jit(spread, mode=mode, fullgraph=True, dynamic=True)
     (variant,) = compiled._cache.variants
@@ -62,8 +62,8 @@ def speculated(function, *arguments):
 
 
 def test_long_sizes_and_little_work_get_no_version():
-    assert speculated(spread, random((40, 17)), random(40)).count("return ") == 1
-    assert speculated(lambda a: (a * 2 + 1) * a, random(3)).count("return ") == 1
+    assert speculated(spread, random((200, 17)), random(200)).count("return ") == 1
+    assert speculated(spread, random((40, 3)), random(40)).count("return ") == 1
 
 
 def test_any_number_of_equal_sizes_become_one():
