@@ -38,11 +38,11 @@ def sizes_to_version(
         sizes = (x for op in everything if isinstance(op, kind) for x in op.operands if x.type is I64)
         return reached(sizes, lambda x: x.op.operands if isinstance(x.op, ops.ScalarOp) else None)
 
-    sizing, counting = behind((ops.Kernel, ops.Alloc)).union(x for x in inputs if x.made_by(ops.Dim)), behind(ops.For)
+    sizing = behind((ops.Kernel, ops.Alloc)).union(x for x in inputs if x.made_by(ops.Dim))
     candidates = [x for x in inputs if x in steady and x in sizing]
     if not (short := [x for x in candidates if is_at_most(x, _SHORT) and not is_at_most(x, 0)]):
         return []
-    asked = (x for x in inputs if x in sizing or x in counting)
+    asked = filter((sizing | behind(ops.For)).__contains__, inputs)
     classes = {x: next((limit for limit in _CLASSES if is_at_most(x, limit)), _LONG) for x in asked}
     return short if _work(graph, classes) >= _LEAST_WORK else []
 
@@ -63,13 +63,7 @@ def _work(graph: Graph, inputs: Mapping[Value, int]) -> int:
     for op in graph.body.walk():
         if isinstance(op, ops.ScalarOp) and op.result.type is I64:
             operands = [size(x) for x in op.operands if x.type is I64] or [_SHORT]
-            combined = (
-                math.prod(operands)
-                if op.name == "multiply"
-                else min(operands)
-                if op.name == "minimum"
-                else max(operands)
-            )
+            combined = {"multiply": math.prod(operands), "minimum": min(operands)}.get(op.name, max(operands))
             sizes.setdefault(op.result, min(combined, MAX_SIZE))
     return sum(map(work, graph.body.ops))
 

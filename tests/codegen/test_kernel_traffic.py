@@ -22,9 +22,9 @@ from kernel_graphs import (
 from jitfront.codegen.schedule import launch
 from jitfront.codegen.schedule.heuristics import JAM, choose_schedule
 from jitfront.codegen.schedule.steps import Action
+from jitfront.ir.arrays import ViewLayout
 from jitfront.ir.builder import as_value
 from jitfront.ir.builder import known as known_value
-from jitfront.ir.arrays import ViewLayout
 
 
 def product(transposed):
