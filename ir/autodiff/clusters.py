@@ -212,7 +212,8 @@ class _Coupler:
         first, second = (element([x]).value(function) for x in pair)
         numbers = b.subtract(first, second), first, slope or constant(0, F64)
         change, size, steepness = (given(b.cast(b.apply("absolute", x), F64)) for x in numbers)
-        steps = (change > size * 0.03) & (change > steepness * given(widest) * 4)
+        is_large = (change > size * 0.03) & (change > math.sqrt(resolution(self.op)))  # beyond the function's rounding
+        steps = is_large & (change > steepness * given(widest) * 4)
         return self._undefined_if(b, b.all(b.at_most(gap, widest), steps.build(b, F64)), stack, function)
 
     def _change(
@@ -336,7 +337,7 @@ class _Coupler:
 
         def term(b: ArrayBuilder, is_vector: bool, is_due: Value, factor: Value, other: Value) -> Value:
             zero, share = (constant(x, factor.scalar_type) for x in (0, TRACE if is_vector else math.nan))
-            shown = b.multiply(other if is_vector else factor, share)
+            shown = b.multiply(other if is_vector else b.apply("sqrt", factor), share)  # a root spares what stays 0
             return b.select(b.all(is_due, b.equal(factor, zero)), shown, zero)
 
         def in_product(op: ops.Gufunc, place: int, is_vector: bool) -> None:

@@ -215,7 +215,7 @@ def dependent_columns(a):
 
 def rebuilt(a):
     u, s, vh = linalg.svd(a, False)
-    return (u * s @ vh)[-1, -1], (u @ (s[:, None] * vh))[-1, -1]
+    return (u * s @ vh)[-1, -1], (u @ (s[:, None] * vh))[-1, -1], vh.T * s**2 @ vh
 
 
 def masked_by_zeros(a):
@@ -229,7 +229,7 @@ def masked_by_zeros(a):
 def occupied(a):
     w, v = linalg.eigh(a)
     other, basis = linalg.eigh(a)
-    return v * (w > 1) @ v.T, basis @ np.diag(np.where(other > 1, other, 0)) @ basis.T
+    return v * (w > 1) * (w - 2) ** 2 @ v.T, basis @ np.diag(np.where(other > 1, other, 0)) @ basis.T
 
 
 def phases(a):
@@ -256,7 +256,7 @@ SPECIAL = {
         ],
     ),
     "null vector": (null_vector, [(with_values([3, 2, 0], 4, 3), "rr"), (with_values([3, 0, 0], 4, 3), "nr")]),
-    "a singular value of zero": (rebuilt, [(np.eye(10, 9) * np.arange(9)[::-1], "nn"), (random(10, 9), "rr")]),
+    "a singular value of zero": (rebuilt, [(np.eye(10, 9) * np.arange(9)[::-1], "nnr"), (random(10, 9), "rrr")]),
     "factors of zero": (masked_by_zeros, [(EYE, "nnn"), (np.diag([1.0, 2, 3, 4]), "rrr")]),
     "a step": (occupied, [(with_values([1 - 1e-11, 1 + 1e-11, 2]), "nn"), (with_values([0, 2, 2]), "rr")]),
     "phases": (phases, [(DECOUPLED, "nnb"), (np.diag([1.0, 2, 3]), "nnb"), (random(3, 3), "rrr")]),
