@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from jitfront.codegen.llvm.arithmetic.complex_lanes import ComplexLanes, choose
 from jitfront.codegen.llvm.arithmetic.floats import FLOAT
-from jitfront.codegen.llvm.arithmetic.integers import INTEGER, LOGICAL
+from jitfront.codegen.llvm.arithmetic.integers import EXACT_BELOW, INTEGER, LOGICAL, as_float
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, lane_count, vector_type
 from jitfront.codegen.llvm.emit import LLVMFunction, Number, Pair, Val, register_type
 from jitfront.codegen.llvm.emit import from_parts as from_parts
@@ -163,6 +163,8 @@ def _cast_real(x: Lanes, type: ScalarType) -> Lanes:
             return x.convert("fpext" if wider else "fptrunc", element)
         if x.width == 64 and x.bounds and -(2**31) <= x.bounds[0] and x.bounds[1] < 2**31:
             return x.convert("trunc", "i32").convert("sitofp", element)  # AVX2 converts only 32-bit lanes
+        if x.width == 64 and x.count > 1 and x.bounds and max(map(abs, x.bounds)) < EXACT_BELOW:  # as an index is
+            return _cast_real(as_float(x), type)
         return x.convert("sitofp" if x.signed else "uitofp", element)
     if x.is_float:
         return _float_to_integer(x, type)

@@ -86,10 +86,8 @@ def _guard_sizes(
         return None
     guesses = _Guesses(graph, inputs)
     groups = [group for op in everything for group in guesses.from_op(op)] if repeats else []
-    if (
-        not (groups or steady)
-        or (example := _example(graph, entry, sorted(inputs, key=lambda x: x.serial), arguments)) is None
-    ):
+    in_order = sorted(inputs, key=lambda x: x.serial)
+    if not (groups or steady) or (example := _example(graph, entry, in_order, arguments)) is None:
         return None
 
     def holds(form: Affine) -> bool:
@@ -100,15 +98,15 @@ def _guard_sizes(
         return holds(difference(as_value(limit), size))
 
     forms = [form for group in groups if all(map(holds, group)) for form in group]
-    short = {x: example[x] for x in sizes_to_version(graph, list(example), steady, is_at_most)}
+    short = {x: example[x] for x in sizes_to_version(graph, in_order, steady, is_at_most)}
     tested += (affine(x).shifted(-size).times(sign) for x, size in short.items() for sign in (1, -1))
     if not forms and not short:
         return None
     copier = Rebuilder(graph)
     copier.builder.region.arguments = copier.parameters()
     copier.copy(entry)
-    _guard_forms(copier, forms)
-    copy_in_versions(copier, graph.body.ops[len(entry) :], short)
+    guarded = _guard_forms(copier, forms)
+    copy_in_versions(copier, graph.body.ops[len(entry) :], short, guarded)
     return Graph(graph.name, copier.builder.region)
 
 
@@ -196,8 +194,11 @@ def _equal(a: Value, b: Value) -> list[Affine]:
     return [] if known(a) in (0, 1) or known(b) in (0, 1) else [difference(a, b), difference(b, a)]
 
 
-def _guard_forms(copier: Rebuilder, forms: list[Affine]) -> None:
-    """Have the rest of the copy know that none of the forms is negative. Sizes that are equal become one value."""
+def _guard_forms(copier: Rebuilder, forms: list[Affine]) -> list[Affine]:
+    """Have the rest of the copy know that none of the forms is negative. Sizes that are equal become one value.
+
+    Gives the other forms that it has guarded.
+    """
     builder, equal = copier.builder, _equal_sizes(forms)
 
     def guard(conditions: Iterable[Value]) -> None:
@@ -213,7 +214,9 @@ def _guard_forms(copier: Rebuilder, forms: list[Affine]) -> None:
     for form in sorted((_renamed(form, equal) for form in forms), key=lambda form: form.constant):
         if form.terms and fits(form.bounds()):
             tightest.setdefault(frozenset(form.terms.items()), form)
-    guard(builder.at_least(copier.total(form), 0) for form in list(tightest.values())[:_MOST_GUARDS])
+    guarded = list(tightest.values())[:_MOST_GUARDS]
+    guard(builder.at_least(copier.total(form), 0) for form in guarded)
+    return guarded
 
 
 def _equal_sizes(forms: list[Affine]) -> dict[Value, Value]:

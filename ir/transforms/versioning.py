@@ -13,6 +13,7 @@ from jitfront.ir import ops
 from jitfront.ir.analysis.cost import repeats
 from jitfront.ir.builder import TRUE, as_value
 from jitfront.ir.graph import Constant, Graph, Op, Value
+from jitfront.ir.ranges import Affine
 from jitfront.ir.structure import reached
 from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.types import I64, MAX_SIZE, ArrayType
@@ -61,20 +62,29 @@ def _work(graph: Graph, inputs: Mapping[Value, int]) -> int:
         return times * max(sum(map(work, op.region.ops)), isinstance(op, ops.Kernel))
 
     for op in graph.body.walk():
-        if isinstance(op, ops.ScalarOp) and op.result.type is I64:
+        if isinstance(op, ops.Dim):
+            sizes.setdefault(op.result, max(inputs.values()))
+        elif isinstance(op, ops.ScalarOp) and op.result.type is I64:
             operands = [size(x) for x in op.operands if x.type is I64] or [_SHORT]
             combined = {"multiply": math.prod(operands), "minimum": min(operands)}.get(op.name, max(operands))
             sizes.setdefault(op.result, min(combined, MAX_SIZE))
     return sum(map(work, graph.body.ops))
 
 
-def copy_in_versions(copier: Rebuilder, body: Sequence[Op], sizes: Mapping[Value, int]) -> None:
-    """Copy the end of a graph: first for the case that these old values have these sizes, and then for any."""
+def copy_in_versions(
+    copier: Rebuilder, body: Sequence[Op], sizes: Mapping[Value, int], guarded: Sequence[Affine]
+) -> None:
+    """Copy the end of a graph: first for the case that these old values have these sizes, and then for any.
+
+    The `guarded` forms are not negative, which the first version has to be told again in terms of its constants.
+    """
     builder, general = copier.builder, dict(copier.new)
     constants = {general[old]: as_value(size) for old, size in sizes.items()}
     if (matches := builder.all(*(builder.equal(*pair) for pair in constants.items()))) != TRUE:
         with builder.when(matches):
             substitute(copier, constants)
+            for form in guarded:
+                builder.assume(builder.at_least(copier.total(form), 0))
             copier.copy(body)
         copier.new.update(general)
     copier.copy(body)

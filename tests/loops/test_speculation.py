@@ -66,6 +66,24 @@ def test_long_sizes_and_little_work_get_no_version():
     assert speculated(spread, random((40, 3)), random(40)).count("return ") == 1
 
 
+def test_a_short_version_knows_what_was_guarded():
+    def drive(field, source, steps):
+        for step in range(steps):
+            field += source[step]
+
+    graph = speculated(drive, random(200), random(10), 9)
+    assert graph.count("return ") == 2 and "raise" not in graph
+
+
+def test_symbolic_indices_become_floats_exactly():
+    def ramps(start, count):
+        ramp = np.arange(count) + start
+        return ramp.astype(np.float64), ramp.astype(np.float32), (np.arange(count) - count).astype(np.float64)
+
+    starts = (0, 2**24 - 3, -(2**40) - 7, 2**48 - 50)
+    agree(ramps, *((start, 41) for start in starts), modes=["PSJit"], dynamic=True)
+
+
 def test_any_number_of_equal_sizes_become_one():
     def steps(weights, slopes):
         return [w - 0.1 * slope for w, slope in zip(weights, slopes)]

@@ -9,7 +9,7 @@ from functools import partial, reduce
 from jitfront.codegen.llvm.arithmetic.float_formats import without_fraction
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, per_lane, repeat_while, vector_type
 
-_EXACT_BELOW = 1 << 49
+EXACT_BELOW = 1 << 49
 
 
 def _bounds(x: Lanes) -> tuple[int, int]:
@@ -59,17 +59,18 @@ def floor_divide(a: Lanes, b: Lanes) -> Lanes:
 
 
 def _vector_quotient(a: Lanes, b: Lanes) -> Lanes:
-    """`a // b`, or 0 where `b` is, for operands whose size is less than `_EXACT_BELOW`. CPUs cannot divide vectors."""
+    """`a // b`, or 0 where `b` is, for operands whose size is less than `EXACT_BELOW`. CPUs cannot divide vectors."""
     if a.width == 8 and not a.signed:
         return _byte_quotient(a, b)
-    x, inverse = _as_float(a), b.mapped(lambda n: _over(1, n))
+    x, inverse = as_float(a), b.mapped(lambda n: _over(1, n))
     # Quotients lie 1 / |b| apart. Half of that, added, keeps each clear of the whole numbers, whatever the rounding.
     shift = x.like(without_fraction(x))
     quotient = (x.fma(inverse, abs(inverse).fma(0.5, -0.5)) + shift).bits()
     return (quotient - shift.bits() if a.width == 64 else quotient.convert("trunc", a.element)).as_signed(a.signed)
 
 
-def _as_float(n: Lanes) -> Lanes:
+def as_float(n: Lanes) -> Lanes:
+    """Exactly, for a number whose size is less than `EXACT_BELOW`."""
     if n.width < 64:
         return n.convert("sitofp" if n.signed else "uitofp", "float" if n.width < 32 else "double")
     shift = n.as_float().like(without_fraction(n))  # AVX2 converts only 32-bit lanes
@@ -77,7 +78,7 @@ def _as_float(n: Lanes) -> Lanes:
 
 
 def _over(number: float, n: Lanes) -> Lanes:
-    return n.equals(0).where(0, number / _as_float(n))
+    return n.equals(0).where(0, number / as_float(n))
 
 
 def _byte_quotient(a: Lanes, b: Lanes) -> Lanes:
@@ -93,11 +94,11 @@ def _by_reciprocal(a: Lanes, b: Lanes) -> bool:
 
 
 def _unless_large(result: Lanes, exactly: Callable[[Lanes, Lanes], Lanes], a: Lanes, b: Lanes) -> Lanes:
-    doubtful = [x for x in (a, b) if max(map(abs, _bounds(x))) >= _EXACT_BELOW]
+    doubtful = [x for x in (a, b) if max(map(abs, _bounds(x))) >= EXACT_BELOW]
     if not doubtful:
         return result
-    offset = _EXACT_BELOW if a.signed else 0
-    large = reduce(operator.or_, [x + offset for x in doubtful]).compare("uge", _EXACT_BELOW + offset)
+    offset = EXACT_BELOW if a.signed else 0
+    large = reduce(operator.or_, [x + offset for x in doubtful]).compare("uge", EXACT_BELOW + offset)
     return result.unless(large, lambda: exactly(a, b), rare=False)
 
 
