@@ -11,12 +11,13 @@ from jitfront.codegen.schedule.loop_ir import lanes_of
 from jitfront.ir import ops
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Constant, Op, Value
-from jitfront.ir.types import BOOL, F32, F64, I8
+from jitfront.ir.types import BOOL, F32, F64, I8, I16, I32, I64
 
 BLOCK = 16
 """How many floats may be added one after another with plain rounding. NumPy's pairwise sum allows as many."""
 
 _SEQUENTIAL = 8  # NumPy adds fewer numbers than this from left to right
+_MASKS = {type.itemsize: type for type in (I8, I16, I32, I64)}
 
 
 def keeps_order(kernel: Op) -> bool:
@@ -37,15 +38,17 @@ def identity(reduce: ops.Reduce) -> Constant:
 class Accumulator:
     """A long sum of floats is `precise`: float32 is kept as a float64, and float64 with its rounding error.
 
-    Bools are kept as bytes of all ones or all zeros, since LLVM carries a vector of bits around a loop very slowly.
+    Bools are kept as integers of all ones or all zeros, since LLVM carries a vector of bits around a loop very slowly.
+    They have `mask_bytes` each: a comparison gives them as wide as its operands, and packing them would cost more.
     """
 
-    def __init__(self, builder: LoopBuilder, reduce: ops.Reduce, most_elements: int) -> None:
+    def __init__(self, builder: LoopBuilder, reduce: ops.Reduce, most_elements: int, mask_bytes: int = 1) -> None:
         self.builder, self._identity = builder, identity(reduce)
         self._kind, self._type = reduce.kind, reduce.result.scalar_type
         self.logical = self._type is BOOL
         if self.logical:
-            self._type, self._identity = I8, constant(-self._identity.low, I8)
+            self._type = _MASKS[mask_bytes]
+            self._identity = constant(-self._identity.low, self._type)
         self.precise = self._kind == "add" and self._type.kind in "fc" and most_elements >= _SEQUENTIAL
         self.state_type = F64 if self.precise else self._type
         self.state_size = self._type.itemsize // 4 if self.precise else 1  # a float64 for every four bytes
@@ -54,7 +57,9 @@ class Accumulator:
 
     def term(self, number: Value) -> Value:
         """What the kernel yields, as the other methods take."""
-        return self.builder.compute("negative", self.builder.lanewise(ops.Cast(number), I8)) if self.logical else number
+        if not self.logical:
+            return number
+        return self.builder.compute("negative", self.builder.lanewise(ops.Cast(number), self._type))
 
     def neutral(self, lanes: int) -> Value:
         return self.builder.splat(self._identity, lanes)

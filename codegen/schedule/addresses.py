@@ -77,6 +77,9 @@ class Addresses:
         for axis in moving:
             address = self._sum(address, self._scaled(indices[axis], layout.strides[axis]))
         along_rows = set(address.terms).difference(*(indices[axis].terms for axis in moving[:-1]))
+        factors = indices[moving[-1]].terms if moving else {}
+        if ONE in factors.values():  # in `a[i * width + k]`, `i` moves from row to row
+            along_rows -= {term for term, factor in factors.items() if known(factor) is None and factor.high > 1}
         return AccessPattern(array, array.array_type.element, layout.data, address, along_rows, indices)
 
     def _form(self, value: Value) -> Linear:

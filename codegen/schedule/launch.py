@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
 from jitfront.codegen.remarks import remark
@@ -24,10 +24,11 @@ from jitfront.ir.builder import TRUE, as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.structure import inputs_of
 from jitfront.ir.target import SHARED_FROM, Target
-from jitfront.ir.types import I64, ArrayType, LogicalType, c_order
+from jitfront.ir.types import BOOL, I64, ArrayType, LogicalType, c_order
 
 CHUNK_WORK = 1 << 15
 _MOST_CHUNKS, _MOST_LONG_CHUNKS = 128, 1 << 20  # of a reduction, which keeps a result for each
+_PREFIX = 16 * MOST_LANES
 _PIECES = 4  # per thread; but a streamed reduction wants rows as long as they can be
 
 
@@ -169,7 +170,18 @@ class Launch:
 
         small = self.builder.less(self.plan.work, SHARED_FROM) if self.uses_pool else TRUE
         atomic = isinstance(self.plan.kernel, ops.Fill)
-        return self.builder.choose(small, whole, lambda: self._in_chunks(outputs, atomic))
+        return self.builder.choose(
+            small, whole, lambda: self._unless_decided(outputs, lambda: self._in_chunks(outputs, atomic))
+        )
+
+    def _unless_decided(self, outputs: Sequence[Value], run: Callable[[], State]) -> State:
+        """`any` and `all` of a long row look at its start first, which often spares them every chunk."""
+        builder, kernel = self.builder, self.plan.kernel
+        is_one_row = len(self.axes) == len(self.grains) == 1 and not self.plan.reduces
+        if not (isinstance(kernel, ops.Reduce) and kernel.result.type is BOOL and is_one_row):
+            return run()
+        self._invoke(builder, NULL_POINTER, [(ZERO, builder.minimum(self.plan.size[self.axes[0]], _PREFIX))], outputs)
+        return builder.choose(builder.equal(builder.load(outputs[0], BOOL), identity(kernel)), run, list)
 
     def _cut(self) -> tuple[Value, Value, Value]:
         """Which axis is split, the length of a chunk, and their number.

@@ -21,7 +21,10 @@ class ReductionLoops:
     def __init__(self, miner: AxisStripMiner, reduce: ops.Reduce) -> None:
         self.miner, self.reduce, self.schedule, self.plan = miner, reduce, miner.schedule, miner.plan
         self.builder, self.elements = miner.builder, miner.elements
-        self.total = Accumulator(self.builder, reduce, self.plan.most_elements(reduce))
+        loaded = (self.plan.loads[op].element for op in reduce.body.ops if op in self.plan.loads)
+        narrowest = min((type.real.itemsize for type in loaded if type.kind != "V"), default=1)
+        mask_bytes = 1 if self.schedule.is_streamed(reduce) else narrowest  # in memory, small totals are quicker
+        self.total = Accumulator(self.builder, reduce, self.plan.most_elements(reduce), mask_bytes)
         self.copies = self.schedule.copies(reduce)
         self._each = partial(self.builder.each_copy, self.copies)
 

@@ -489,3 +489,23 @@ def test_kernels_that_only_look_equal_are_not_mixed_up():
 
     arrays = np.linspace(1, 2, 120).reshape(3, 40)
     agree(f, (*arrays, 3), (*arrays, 7), (*arrays, 16), modes=["PSJit"], cache=False)
+
+
+def test_windows_a_symbolic_step_apart_are_vectorised_inside():
+    def sums(step):
+        return f"""
+            graph f(%x: array<f64, 0>, %width: i64) {{
+              %y: array<f64, 0> = map 100 (%i: i64) {{
+                %start: i64 = multiply %i, {step}
+                %sum: f64 = reduce 64 [kind="add"] (%k: i64) {{
+                  %place: i64 = add %start, %k
+                  %v: f64 = load %x, %place
+                  yield %v
+                }}
+                yield %sum
+              }}
+              plain
+            }}"""
+
+    assert steps(sums("%width")).startswith("vectorise 1")
+    assert steps(sums(1)).startswith("vectorise 0")
