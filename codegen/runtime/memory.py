@@ -39,14 +39,16 @@ def allocate(size: int, prefix: int, zeroed: int) -> int:
         block = _reuse(capacity, zeroed and size >= LAZILY_ZEROED_FROM)
     if block:
         capacity = word[block]
-        if zeroed:
-            c.memset(block, 0, capacity)
     else:
-        block = c.calloc(capacity, 1) if zeroed else c.malloc(capacity)
+        is_cleared = zeroed and capacity >= SPARE_FROM  # calloc is slow for small blocks
+        block = c.calloc(capacity, 1) if is_cleared else c.malloc(capacity)
         if not block:
             return 0
         if capacity >= HUGE_PAGES_FROM:
             system.ask_for_huge_pages(block, capacity)
+        zeroed = zeroed and not is_cleared
+    if zeroed:
+        c.memset(block, 0, capacity)
     header = (block + prefix + alignment - 1) & -alignment
     word[header + at.COUNT] = 1
     word[header + at.ROOT_OBJECT] = 0

@@ -252,7 +252,7 @@ def nested_loops(
     if not sizes:
         body([*outer])
         return
-    for label in control.loop_tries(ctx, (ctx.site, len(sizes)), sizes[0]):
+    for label in control.loop_tries(ctx, (ctx.site, len(outer)), sizes[0]):
         with suppress(Diverged):
             nested_loops(ctx, sizes[1:], body, (*outer, label.region.arguments[0]))
             control.jump(ctx, label)

@@ -192,7 +192,28 @@ def test_complex_numbers_keep_their_places_in_a_vector():
 
 
 def test_a_long_list_of_numbers_is_returned_whole():
-    agree(lambda a: (a.tolist(), (a > 9).tolist()), (np.arange(9000),), modes=["PSJit"])
+    agree(lambda a: (a.tolist()[1:], (a > 9).tolist()[1:]), (np.arange(9000),), modes=["PSJit"])
+
+
+def test_numpy_makes_the_lists_that_are_only_returned(mode):
+    def lists(a):
+        before, again = a.tolist(), a.tolist()
+        a += 1
+        return before, {"again": again}, a.T.tolist()
+
+    jitted, a = jit(lists, mode=mode, fullgraph=True), np.arange(12.0).reshape(3, 4)
+    got = jitted(a.copy())
+    assert got == lists(a.copy()) and got[0] is not got[1]["again"]
+    assert "list_new" not in explain(jitted, a).ir
+    assert "tolist" not in explain(jit(lambda a: max(a[0].tolist() + a.ravel().tolist()), mode=mode), a).ir
+
+
+def test_any_and_all_look_at_the_start_of_a_long_row():
+    def decided(a, b):
+        return (a > 0).any(), (a == 0).all(), (b > 0).any(), (b == 0).all()
+
+    rows = [np.arange(2**20) == place for place in (0, 1023, 1024, 2**20 - 1, -1)]
+    agree_at_any_size(decided, *[(row * 1.0, row.astype(np.int16)) for row in rows])
 
 
 def test_blas_multiplies_a_complex_matrix_and_a_vector():
@@ -203,3 +224,12 @@ def test_blas_multiplies_a_complex_matrix_and_a_vector():
     agree_natively(products, (a, v), modes=["PSJit"])
     assert explain(jit(products), a, v).ir.count("gufunc") == 3
     assert "gufunc" not in explain(jit(lambda a, v: (a.real @ v, a[:3] @ v)), a, v).ir
+
+
+def test_rows_are_scattered_in_order():
+    def scatter(a, b, places, rows):
+        a[places] = rows
+        np.add.at(b, places, rows)
+
+    rows, places = sample(5, 21), np.array([3, -1, 0, 3, 6])
+    agree_at_any_size(scatter, *[(np.ones((size, 21)), np.ones((7, 21)), places, rows) for size in (7, 6)])

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from jitfront.frontend.cfg import Immediate
+from jitfront.frontend import protocol
+from jitfront.frontend.cfg import Immediate, ReturnValue
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.state import Position
 from jitfront.specialise.values import Const
+
+_DISPLAYS = (protocol.build_tuple, protocol.build_list, protocol.build_dict)
 
 
 def goes_only_to(position: Position, functions: Collection[Any], once: bool = False) -> bool:
@@ -32,3 +35,17 @@ def goes_only_to(position: Position, functions: Collection[Any], once: bool = Fa
             return not is_variable(target or "") and (uses == 1 or not once)
         known.pop(later.target or "", None)
     return False
+
+
+def is_only_returned(position: Position) -> bool:
+    """Whether it seems to go straight back to Python, alone or in a display. This is a hint, and no proof."""
+    block = position.basic_block
+    if position.activation.caller or not isinstance(block.terminator, ReturnValue):
+        return False
+    holders = {x.target for x in block.instructions[position.step : position.step + 1]}
+    for later in block.instructions[position.step + 1 :]:
+        if any(x in holders for x in later.operands if isinstance(x, str)):
+            if later.opcode == "call" and not any(map(later.calls, _DISPLAYS)):
+                return False
+            holders.add(later.target)
+    return True

@@ -13,13 +13,15 @@ from jitfront.ir.builder import known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F16, F64, I64, MAX_SIZE, SCALAR_TYPES, ArrayType, ScalarType, c_order
 from jitfront.library.arrays import operands
+from jitfront.library.arrays.consumers import is_only_returned
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.orders import order_like
 from jitfront.library.primitives import at, guard, guard_if_possible, require_type, scalar_if_0d, tabulate, unsupported
 from jitfront.specialise import containers, iterators, literals
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.context import Context
-from jitfront.specialise.registry import intrinsic, overload, shortcut, unsplit_intrinsic
+from jitfront.specialise.context import Context, has_python
+from jitfront.specialise.materialise import box
+from jitfront.specialise.registry import intrinsic, overload, rule, shortcut, unsplit_intrinsic
 from jitfront.specialise.side_exits import can_exit, exit_unless, speculate
 from jitfront.specialise.values import (
     NONE,
@@ -27,7 +29,9 @@ from jitfront.specialise.values import (
     Array,
     Choice,
     Const,
+    Object,
     Scalar,
+    Virtual,
     as_scalar,
     concrete,
     is_data,
@@ -37,7 +41,7 @@ from jitfront.specialise.values import (
 )
 from jitfront.specialise.wide_ints import is_wide
 
-_MAX_RANK = 32
+_MAX_RANK, _SHORT_LIST = 32, 8
 
 
 def memory_order(ctx: Context, order: Abstract, like: Array | None, shape: Sequence[Value]) -> tuple[int, ...]:
@@ -329,9 +333,17 @@ def item(a: Any, *index: Any) -> Any:
     return bool(x) if kind == "b" else float(x) if kind == "f" else complex(x) if kind == "c" else int(x)
 
 
-@overload(np.ndarray.tolist)
-def tolist(a: Any) -> Any:
-    return [tolist(row) for row in a] if a.ndim else item(a)
+@rule(np.ndarray.tolist)
+def tolist(ctx: Context, a: Abstract) -> Abstract:
+    """NumPy makes the lists that only Python reads. A native list would be filled, and then copied."""
+    is_long = isinstance(a, Array) and ctx.b.count(a.shape).high > _SHORT_LIST
+    if is_long and has_python(ctx) and not ctx.outline and is_only_returned(ctx.position):
+        return Object(box(ctx, Virtual(np.ndarray.tolist, (a,))))
+    return ctx.call(Const(_nested_lists), a)
+
+
+def _nested_lists(a: Any) -> Any:
+    return [_nested_lists(row) for row in a] if a.ndim else item(a)
 
 
 @intrinsic

@@ -110,14 +110,14 @@ def clip(b: Builder, x: Value, low: Value, high: Value, keeps_ties: bool = False
 
 
 def _bitwise_count(b: Builder, x: Value) -> Value:
-    """Adds neighbouring fields of 1, 2, 4... bits."""
+    """Adds neighbouring fields of 1, 2, 4... bits. From bytes on no sum can overflow its field, so none is masked."""
     bits = x.scalar_type.itemsize * 8
     unsigned = {8: U8, 16: U16, 32: U32, 64: U64}[bits]
     x = b.cast(b.apply("absolute", x), unsigned)
     for width in (1, 2, 4, 8, 16, 32)[: bits.bit_length() - 1]:
         fields = like(x, unsigned.highest // (2**width + 1))
         upper = b.apply("right_shift", x, like(x, width))
-        x = b.add(b.apply("bitwise_and", x, fields), b.apply("bitwise_and", upper, fields))
+        x = b.add(*(b.apply("bitwise_and", part, fields) if width < 8 else part for part in (x, upper)))
     return b.cast(x, U8)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import ViewLayout
@@ -12,6 +12,7 @@ from jitfront.ir.types import I64, c_order
 from jitfront.library.arrays.operands import NUMPY, broadcast_shape, element
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import apart_from
+from jitfront.library.primitives import nested_loops
 from jitfront.records import NamedTuple
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
@@ -80,15 +81,32 @@ class Gathering:
         return (*(self.place + x for x in outer), *(x if x < self.place else x + rank for x in inner))
 
     def load(self, at: Sequence[Value]) -> Value:
-        return self.ctx.b.load(self.view, self.source(at))
+        return self.ctx.b.load(self.view, self._source(at, self._chosen(at)))
 
-    def source(self, at: Sequence[Value]) -> list[Value]:
-        end = self.place + len(self.common)
-        rest, result = iter([*at[: self.place], *at[end:]]), []
-        for axis, size in enumerate(self.sizes):
-            if axis in self.arrays:
-                index = self.ctx.b.cast(element(self.ctx, self.arrays[axis], at[self.place : end], self.common), I64)
-                result.append(index if axis in self.trusted else from_start(self.ctx, index, size))
-            else:
-                result.append(next(rest))
-        return result
+    def each(self, visit: Callable[[list[Value], list[Value]], object]) -> None:
+        """Call `visit(index of the result, index of the view)` in C order.
+
+        The index arrays are read once for a whole row, whose loop can then become a kernel. A kernel's view is not
+        clamped later, so that is done here, in case another thread has changed an index since its check.
+        """
+        ctx, b, end = self.ctx, self.ctx.b, self.place + len(self.common)
+
+        def row(outer: list[Value]) -> None:
+            chosen = self._chosen(outer)
+            if self.shape[end:]:
+                chosen = {k: b.maximum(b.minimum(x, b.subtract(self.sizes[k], 1)), 0) for k, x in chosen.items()}
+            nested_loops(ctx, self.shape[end:], lambda at: visit(at, self._source(at, chosen)), outer)
+
+        nested_loops(ctx, self.shape[:end], row)
+
+    def _chosen(self, at: Sequence[Value]) -> dict[int, Value]:
+        """What the index arrays say, by the axis of the view."""
+        ctx, own, found = self.ctx, at[self.place : self.place + len(self.common)], {}
+        for axis, indices in self.arrays.items():
+            index = ctx.b.cast(element(ctx, indices, own, self.common), I64)
+            found[axis] = index if axis in self.trusted else from_start(ctx, index, self.sizes[axis])
+        return found
+
+    def _source(self, at: Sequence[Value], chosen: dict[int, Value]) -> list[Value]:
+        rest = iter([*at[: self.place], *at[self.place + len(self.common) :]])
+        return [chosen[axis] if axis in chosen else next(rest) for axis in range(len(self.sizes))]

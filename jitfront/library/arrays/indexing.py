@@ -23,7 +23,6 @@ from jitfront.library.arrays.overlap import (
     exit_if_overlapping,
     exit_if_self_overlapping,
 )
-from jitfront.library.primitives import nested_loops
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.iterators import range_length
@@ -323,10 +322,10 @@ def _scatter(ctx: Context, array: Array, selection: Selection, value: Abstract) 
     gathering.check()
     source = apart_from(ctx, source, array) if isinstance(source, Array) else source
 
-    def store(at: list[Value]) -> None:
-        b.store(gathering.view, b.cast(element(ctx, source, at, gathering.shape), array.element), gathering.source(at))
+    def store(at: list[Value], place: list[Value]) -> None:
+        b.store(gathering.view, b.cast(element(ctx, source, at, gathering.shape), array.element), place)
 
-    nested_loops(ctx, gathering.shape, store)
+    gathering.each(store)
 
 
 @intrinsic
@@ -344,8 +343,7 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
         check_broadcasts_to(ctx, other, gathering.shape, "an operand of shape {} does not broadcast to shape {}")
     gathering.check()
 
-    def update(at: list[Value]) -> None:
-        place = gathering.source(at)
+    def update(at: list[Value], place: list[Value]) -> None:
         inputs = [b.load(gathering.view, place), *(element(ctx, x, at, gathering.shape) for x in others)]
         result = as_scalar(ctx.call(ufunc, *(Scalar(x, False) for x in inputs), *weak))
         if result is None or (result.type.kind == "c" and array.element.kind != "c"):
@@ -353,4 +351,4 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
         b.store(gathering.view, b.cast(result.value, array.element), place)
 
     ctx.side_effect(array.value)  # there is no side exit once the loop has begun
-    nested_loops(ctx, gathering.shape, update)
+    gathering.each(update)

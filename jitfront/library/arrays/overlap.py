@@ -47,7 +47,7 @@ def apart_from(ctx: Context, array: Array, target: Array) -> Array:
         return copied()
     result = either(ctx, _apart(ctx.b, array.value, target.value), lambda: array, copied)
     assert isinstance(result, Array)
-    return result
+    return ctx.array(ctx.b.sized(result.value, array.shape))  # or symbolic sizes would seem to be new ones
 
 
 def exit_if_overlapping(ctx: Context, array: Abstract, target: Array) -> Abstract:
