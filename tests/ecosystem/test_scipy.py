@@ -136,3 +136,7 @@ def test_bad_arguments_and_a_missing_scipy(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy", None)
     with pytest.raises(ImportError, match=r"^low_level_callable needs SciPy: run `pip install scipy`$"):
         low_level_callable(lambda x: x)
+
+
+def test_an_int_past_64_bits_is_refused_as_scipy_refuses_it():
+    agree(lambda n: special.expit(n), (2**70,), (2**63,), (3,), fullgraph=False)

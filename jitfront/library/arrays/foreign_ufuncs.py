@@ -36,6 +36,7 @@ from jitfront.specialise.packages import name_of
 from jitfront.specialise.raising import under_handler
 from jitfront.specialise.registry import TailCall, meaning_of, rule
 from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, lift, make_tuple
+from jitfront.specialise.wide_ints import is_wide
 
 _HOMES = ("numpy._core._multiarray_umath", "scipy.special._ufuncs")
 """Their loops are known to need no GIL, and to keep no state."""
@@ -64,6 +65,8 @@ def apply_foreign(
     outs = [out for out in (*arguments[ufunc.nin :], keywords.pop("out", NONE)) if out != NONE]
     if keywords or len(arguments) < ufunc.nin or len(outs) > (1 if ufunc.nout == 1 else 0):
         raise Unsupported(Reason.SIGNATURE("these arguments"))
+    if any(map(is_wide, arguments)):  # NumPy may take it for an object
+        raise Unsupported(Reason.ARGUMENT_TYPE("an int past 64 bits"))
 
     inputs = [numeric(ctx, argument) for argument in arguments[: ufunc.nin]]
     if (out := output_array(outs[0]) if outs else None) is not None:
