@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import gc
-from collections import defaultdict, deque
+from collections import defaultdict
+from itertools import filterfalse
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -16,8 +17,7 @@ from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, OBJECT
-
-_STEPS, _FEW = 4, 16  # for `_refers_to`
+from jitfront.user_code import is_library, names_in
 
 
 class Overlaps:
@@ -58,17 +58,40 @@ def are_same(first: Value, second: Value, b: ArrayBuilder) -> Value:
     return b.emit(ops.Same(first, second), BOOL).result
 
 
-def is_behind(holder: Value, other: Value, b: ArrayBuilder) -> Value:
-    """Whether `other` is the holder, or refers to it."""
-    return are_same(b.emit(ops.Box.of_call(reference(_refers_to), other, holder), OBJECT).result, reference(True), b)
+def is_behind(name: str | None, holder: Value, other: Value, b: ArrayBuilder) -> Value:
+    """Whether `other` leads to the holder, in which something has been stored, perhaps under a name."""
+    found = b.emit(ops.Box.of_call(reference(_leads_to), other, holder, reference(name)), OBJECT).result
+    return are_same(found, reference(True), b)
 
 
-def _refers_to(start: object, target: object) -> bool:
-    """In a few steps, as an iterator or a bound method does. It stays out of namespaces and of large containers."""
+def _leads_to(start: object, holder: object, name: str | None) -> bool:
+    """By any number of references, as those of an iterator, a bound method or a generator."""
     found: list[Any] = [start]
-    for _ in range(_STEPS):
-        if any(x is target for x in found):
+    seen: dict[int, object] = {}
+    while found:
+        if id(holder) in map(id, found):
             return True
-        small = (x for x in found if type(x) not in (list, tuple, dict, set, deque) or len(x) <= _FEW)
-        found = gc.get_referents(*(x for x in small if not issubclass(type(x), type | ModuleType | FunctionType)))
+        new = {id(x): x for x in filter(gc.is_tracked, found) if id(x) not in seen}
+        seen |= new
+        functions = [x for x in new.values() if type(x) is FunctionType]
+        if any(x.__globals__ is holder and (not name or name in names_in(x.__code__)) for x in functions):
+            return True
+        found = gc.get_referents(*filterfalse(_is_closed, new.values()))
+        found += (x for function in functions for x in _used_by(function))
     return False
+
+
+def _is_closed(x: Any) -> bool:
+    """Whether to stay out of it. Functions, modules, their dicts and a library's classes lead to nearly everything."""
+    if type(x) is dict:
+        return "__spec__" in x or "__builtins__" in x
+    return issubclass(type(x), FunctionType | ModuleType) or (issubclass(type(x), type) and is_library(x.__module__))
+
+
+def _used_by(function: FunctionType) -> list[Any]:
+    """What it holds. For the user's also the globals that it mentions, in its own module or in another of theirs."""
+    held = [function.__closure__, function.__defaults__, function.__kwdefaults__]
+    names = () if is_library(function.__globals__.get("__name__")) else names_in(function.__code__)
+    named = list(map(function.__globals__.get, names))
+    modules = (x for x in named if type(x) is ModuleType and not is_library(x.__name__))
+    return [*held, *named, *(vars(module).get(name) for module in modules for name in names)]

@@ -107,7 +107,7 @@ class _Leaks:
         )
 
     def _arrays_of(self, op: Op) -> list[Value]:
-        """Those that it can reach."""
+        """The arrays that it can reach."""
         if _access(op) == ANYTHING:
             return self._arrays
         given = _given(op)
@@ -131,7 +131,7 @@ class _Leaks:
                 self._note(op)
 
     def _earlier(self, op: Op, among: Iterable[Leak]) -> list[Leak]:
-        """Those that it could see, if it had their holders."""
+        """The leaks that it could see, if it had their holders."""
         leaks = [leak for leak in among if self.control.may_follow(leak.op, op)]
         if isinstance(op, ops.Read):
             key = known(op.key) if op.kind != "value" else None
@@ -157,11 +157,11 @@ class _Leaks:
         )
 
     def _is_overwritten(self, array: Value) -> bool:
-        """With values that vary."""
+        """Whether values that vary are written to it."""
         return self._varies(array) and (array in self._tainted or any(x is array for _, x in self.primal.writes))
 
     def _note(self, op: Op) -> None:
-        """It has been shown something that varies."""
+        """Record what follows if it has been shown something that varies."""
         if place := stored_at(op):
             self.leaks[Leak(op, *place)] = None
             return
@@ -190,7 +190,7 @@ class _Leaks:
             for leak in self._earlier(op, self.leaks) if any(map(matters, op.results)) else ():
                 for other in filter(_is_object, _given(op)):
                     if leak.holder is not None and self.primal.is_in_scope(leak.holder, op):
-                        test = are_same if isinstance(op, ops.Read) else is_behind
+                        test = are_same if isinstance(op, ops.Read) else partial(is_behind, leak.name)
                         self._refuse_if(self._before, op, partial(test, leak.holder, other))
             for array in self._arrays_of(op) if _may_change(op) else ():
                 if array in self.activity and self.primal.is_used_after(array, op):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
+import linecache
 from collections.abc import Sequence
 from types import CodeType
 from typing import Any
@@ -16,6 +16,7 @@ from jitfront.autograd.operations import is_among
 from jitfront.autograd.tensor import Tensor
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import GradientError
+from jitfront.user_code import names_in
 
 TENSOR_NAMES = frozenset(("numpy", "data", "detach", "clone", "requires_grad"))
 """A class whose methods mention one of these is written for tensors."""
@@ -102,17 +103,12 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _takes_tensors(cls: Any) -> bool:
-    return any(_mentions_tensors(code) for name in ("forward", "backward", "jvp") if (code := _code(cls, name)))
+    codes = (_code(cls, name) for name in ("forward", "backward", "jvp"))
+    return any(TENSOR_NAMES & names_in(code) for code in codes if code)
 
 
 def _code(cls: Any, name: str) -> CodeType | None:
     return getattr(inspect.unwrap(getattr(cls, name)), "__code__", None)
-
-
-@functools.lru_cache(maxsize=256)
-def _mentions_tensors(code: CodeType) -> bool:
-    inner = (x for x in code.co_consts if isinstance(x, CodeType))
-    return not TENSOR_NAMES.isdisjoint(code.co_names) or any(map(_mentions_tensors, inner))
 
 
 # Errors. `place` is that of the call of `apply`.
@@ -120,8 +116,16 @@ def _mentions_tensors(code: CodeType) -> bool:
 
 def rule_error(cls: Any, name: str, place: Place, what: str) -> GradientError:
     code = _code(cls, name)
-    places = [(code.co_filename, code.co_firstlineno), place] if code else [place]
+    places = [_def_line(code), place] if code else [place]
     return GradientError(Reason.GRADIENT_RULE(f"{cls.__name__}.{name} {what}"), *places[0], places[1:])
+
+
+def _def_line(code: CodeType) -> Place:
+    """The code's own first line is that of its decorator."""
+    file, line = code.co_filename, code.co_firstlineno
+    while linecache.getline(file, line).lstrip().startswith("@"):
+        line += 1
+    return file, line
 
 
 def count_error(cls: Any, name: str, place: Place, given: int, wanted: int) -> GradientError:

@@ -11,10 +11,11 @@ import numpy as np
 from jitfront.autograd import operations
 from jitfront.autograd.array_methods import apply_to_arrays, dirty_error
 from jitfront.autograd.gradients import Array, Gradient, SparseArray, dense, fitted
-from jitfront.autograd.graph import GradientEdge, Node, user_line
+from jitfront.autograd.graph import GradientEdge, Node
 from jitfront.autograd.mode import no_grad, state
 from jitfront.autograd.operations import is_among
 from jitfront.autograd.tensor import Tensor, as_gradient
+from jitfront.user_code import user_line
 
 _NEW_STYLE = """{0} is used in the old instance style. Give it static methods, and call {0}.apply(x):
 

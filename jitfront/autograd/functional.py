@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
-import os
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
@@ -14,14 +12,12 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 from jitfront.autograd.pullback import Linearised
-from jitfront.diagnostics.reasons import BY_CODE, Reason
+from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch.internal import jit_wrapper, settings_of
 from jitfront.dispatch.jitted import Jitted
 from jitfront.errors import GradientError
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 _tried: ContextVar[tuple[int, ...]] = ContextVar("gradients under way", default=())
 
@@ -43,7 +39,6 @@ def value_and_grad(
 
 def vjp(fn: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`fn(*args)`, and a function from a gradient of that result to a tuple of the gradients of `args`."""
-
     function = inlinable(fn)
 
     def forward(*args: Any) -> Any:
@@ -60,14 +55,7 @@ def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any])
     def tangent(*args: Any) -> Any:
         return push_forward(function, args[0], args[1])
 
-    try:
-        pair: tuple[Any, Any] = compiled(tangent, fn)(primals, tangents)
-    except GradientError as error:
-        if error.file != __file__ or error.code not in (Reason.PRIMAL.code, Reason.TANGENT.code):
-            raise
-        caller = sys._getframe(1)  # the fault is in this call, of which the wrapper knows nothing
-        why = BY_CODE[error.code](error.reason)
-        raise GradientError(why, caller.f_code.co_filename, caller.f_lineno) from None
+    pair: tuple[Any, Any] = compiled(tangent, fn)(primals, tangents)
     return pair
 
 
@@ -97,7 +85,7 @@ def differentiating(fn: Any, argnums: Any, has_aux: bool, with_value: bool) -> A
 
 
 def taking_jacobian(fn: Any, argnums: Any) -> Any:
-    """Likewise for `jacobian` and `hessian`."""
+    """The wrapper that is compiled for `jacobian` and `hessian`."""
 
     def derivatives(*args: Any, **kwargs: Any) -> Any:
         return take_jacobian(fn, argnums, args, kwargs)
@@ -139,14 +127,6 @@ def _not_compiled(fn: Any) -> GradientError:
     return GradientError(Reason.GRADIENT_NOT_COMPILED(), code.co_filename, code.co_firstlineno)
 
 
-def calling_line() -> tuple[str, int]:
-    """The nearest line on the stack that is not ours."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith((PACKAGE, contextlib.__file__)):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
-
-
 def _checked(argnums: Any) -> int | tuple[int, ...]:
     numbers = tuple(argnums) if isinstance(argnums, tuple | list) else (argnums,)
     if not numbers or any(type(number) is not int for number in numbers):
@@ -174,6 +154,7 @@ def as_user_code(function: F) -> F:
 
 
 def inlinable(fn: Any) -> Any:
+    """A `partial` becomes a plain function."""
     if not isinstance(fn, functools.partial):
         return fn
     function, leading, keywords = inlinable(fn.func), fn.args, fn.keywords

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import heapq
 import itertools
-import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,22 +12,9 @@ import numpy as np
 
 from jitfront.autograd.gradients import Array, Gradient, total
 from jitfront.autograd.mode import no_grad
+from jitfront.user_code import user_line
 
 _numbers = itertools.count()
-_HERE = sys._getframe().f_code.co_filename  # as frames name it, which differs from `__file__` if there is no source
-_OUR_FILES = os.path.dirname(os.path.dirname(_HERE)) + os.sep, os.path.dirname(np.__file__) + os.sep
-
-
-def user_line() -> tuple[str, int]:
-    frame = sys._getframe(1)
-    while frame.f_back and _is_library(frame.f_code.co_filename, str(frame.f_globals.get("__name__"))):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
-
-
-@functools.lru_cache(maxsize=256)  # each write to a tensor calls this
-def _is_library(file: str, module: str) -> bool:
-    return file.startswith(_OUR_FILES) or module.partition(".")[0] in sys.stdlib_module_names
 
 
 class VersionCounter:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jitfront.autograd.functional import calling_line, compiled, inlinable
-from jitfront.autograd.trees import leaves, map_leaves
+from jitfront.autograd.functional import compiled, inlinable
+from jitfront.autograd.trees import Keys, children_of, leaves, map_leaves, paths_in
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.errors import MappingError
-
-Keys = tuple[Any, ...]
-"""The indices, keys and names of fields that lead to a leaf."""
+from jitfront.user_code import user_line
 
 
 def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -43,7 +40,7 @@ def run_mapped(fn: Any, in_axes: Any, out_axes: Any, args: Any, kwargs: Any) -> 
     given = {**dict(enumerate(args)), **kwargs}
     wanted = argument_axes(in_axes, len(args), list(kwargs))
     axes = {
-        key: leaf_axes(wanted[key], _paths(x), f"argument {key!r}")
+        key: leaf_axes(wanted[key], paths_in(x), f"argument {key!r}")
         for key, x in given.items()
         if wanted[key] is not None
     }
@@ -62,13 +59,17 @@ def run_mapped(fn: Any, in_axes: Any, out_axes: Any, args: Any, kwargs: Any) -> 
         each = iter(axes[key])
         return map_leaves(lambda leaf: _sliced(leaf, next(each), index), given[key])
 
-    results = [fn(*(item(k, i) for k in range(len(args))), **{k: item(k, i) for k in kwargs}) for i in range(sizes[0])]
+    def call(index: int) -> Any:
+        result = fn(*(item(k, index) for k in range(len(args))), **{k: item(k, index) for k in kwargs})
+        return map_leaves(_snapshot, result)
+
+    results = list(map(call, range(sizes[0])))
     if not results:
         raise error(Reason.EMPTY_BATCH())
-    if len({(*_paths(result), *map(np.shape, leaves(result))) for result in results}) > 1:
+    if len({(*paths_in(result), *map(np.shape, leaves(result))) for result in results}) > 1:
         raise error(Reason.RAGGED_BATCH())
     stacks = map(np.stack, zip(*map(leaves, results)))
-    each = iter(leaf_axes(out_axes, _paths(results[0]), "the result"))
+    each = iter(leaf_axes(out_axes, paths_in(results[0]), "the result"))
 
     def stacked(leaf: Any) -> Any:
         axis = next(each)
@@ -85,6 +86,11 @@ def _sliced(leaf: Any, axis: int | None, index: int) -> Any:
     return np.broadcast_to(leaf, leaf.shape, subok=True) if isinstance(leaf, np.ndarray) else leaf  # which is read-only
 
 
+def _snapshot(leaf: Any) -> Any:
+    """A later call may write to the array that this one has returned."""
+    return leaf.copy("K") if type(leaf) is np.ndarray else leaf
+
+
 def unstacked(stack: Any) -> Any:
     """The one result that all calls have given, for None in `out_axes`."""
     if not np.all((stack == stack[0]) | ((stack != stack) & (stack[0] != stack[0]))):
@@ -95,22 +101,8 @@ def unstacked(stack: Any) -> Any:
 # Axes
 
 
-def _children(tree: Any) -> dict[Any, Any] | None:
-    if isinstance(tree, tuple | list):
-        return dict(enumerate(tree))
-    if dataclasses.is_dataclass(type(tree)):
-        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
-    return tree if isinstance(tree, dict) else None
-
-
-def _paths(tree: Any) -> list[Keys]:
-    if (children := _children(tree)) is None:
-        return [] if tree is None else [()]
-    return [(key, *path) for key, child in children.items() for path in _paths(child)]
-
-
 def _checked(axes: Any, name: str) -> Any:
-    """A copy, with Python's ints."""
+    """A copy of the axes, in which each is a Python int."""
     if not all(isinstance(axis, int | np.integer) and not isinstance(axis, bool) for axis in leaves(axes)):
         raise TypeError(f"{name} must be an int, None, or a nesting of those, not {axes!r:.60}")
     return map_leaves(operator.index, axes)
@@ -118,7 +110,7 @@ def _checked(axes: Any, name: str) -> Any:
 
 def argument_axes(in_axes: Any, count: int, keywords: Sequence[str]) -> dict[int | str, Any]:
     """The part of `in_axes` for each argument, by its place or its name."""
-    if not isinstance(in_axes, tuple | list) and _children(in_axes) is not None:
+    if not isinstance(in_axes, tuple | list) and children_of(in_axes) is not None:
         raise error(Reason.AXES("in_axes must be an int, None, or a tuple with an item for each argument"))
     each = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * count
     if len(each) != count:
@@ -132,7 +124,7 @@ def leaf_axes(axes: Any, paths: Sequence[Keys], what: str) -> list[int | None]:
     def axis_at(path: Keys) -> int | None:
         found = axes
         for key in path:
-            if (children := _children(found)) is None:
+            if (children := children_of(found)) is None:
                 break
             found = children.get(key, ...)
         if found is not None and type(found) is not int:
@@ -142,7 +134,7 @@ def leaf_axes(axes: Any, paths: Sequence[Keys], what: str) -> list[int | None]:
     def mismatch() -> MappingError:
         return error(Reason.AXES(f"the axes {axes!r:.60} do not have the nesting of {what}"))
 
-    if any(own and all(path[: len(own)] != own for path in paths) for own in _paths(axes)):
+    if any(own and all(path[: len(own)] != own for path in paths) for own in paths_in(axes)):
         raise mismatch()
     return list(map(axis_at, paths))
 
@@ -159,7 +151,7 @@ def checked_axis(axis: int, rank: int, what: str) -> int:
 
 
 def error(why: Diagnostic, location: tuple[str, int] | None = None) -> MappingError:
-    return MappingError(why, *(location or calling_line()))
+    return MappingError(why, *(location or user_line()))
 
 
 def coded_error(code: str, location: tuple[str, int] | None) -> MappingError:

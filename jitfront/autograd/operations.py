@@ -12,9 +12,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from jitfront.autograd.functional import as_user_code, compiled
 from jitfront.autograd.gradients import Array, Gradient, fitted
-from jitfront.autograd.graph import GradientEdge, Leaf, Node, VersionCounter, user_line
+from jitfront.autograd.graph import GradientEdge, Leaf, Node, VersionCounter
 from jitfront.autograd.mode import state
 from jitfront.autograd.trees import leaves, map_leaves
+from jitfront.user_code import user_line
 
 CONSTANT = frozenset(
     """equal not_equal less less_equal greater greater_equal isfinite isnan isinf all any allclose isclose array_equal
@@ -63,12 +64,14 @@ def only_compiled() -> None:
 
 
 @functools.cache
-def _operation(function: Callable[..., Any], name: str | None) -> Callable[..., Any]:
+def _operation(function: Callable[..., Any], name: str | None, *keys: str) -> Callable[..., Any]:
+    """Each set of `keys` has its own, since keywords that keep changing would be left to Python."""
+
     def operation(*arguments: Any, **keywords: Any) -> Any:
         only_compiled()
         return function(*arguments, **keywords)
 
-    return compiled(operation, function, name, warns=False)  # all of the user's lines share it
+    return compiled(operation, function, (name, *keys), warns=False)  # all of the user's lines share it
 
 
 def _unwrapped(value: Any, found: list[TensorBase], writeable: bool = True) -> Any:
@@ -119,7 +122,7 @@ def apply(function: Callable[..., Any], name: str | None, arguments: Sequence[An
     if not _records(operands) or function.__name__ in CONSTANT:
         return wrapped(function(*plain, **named), operands)
     try:
-        return _operation(function, name)(*arguments, **keywords)
+        return _operation(function, name, *keywords)(*arguments, **keywords)
     except NotCompiled:
         pass
     # What gives no floats needs no derivative. It must not write, which would go unrecorded.

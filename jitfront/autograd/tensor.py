@@ -14,9 +14,10 @@ import numpy as np
 from jitfront.autograd import operations
 from jitfront.autograd.conversions import is_deliberate
 from jitfront.autograd.gradients import Array, Gradient, SparseArray, dense, fitted, total
-from jitfront.autograd.graph import GradientEdge, Leaf, Node, VersionCounter, propagate, user_line
+from jitfront.autograd.graph import GradientEdge, Leaf, Node, VersionCounter, propagate
 from jitfront.autograd.mode import state
 from jitfront.helpers import UNWRAPPERS
+from jitfront.user_code import user_line
 
 DESCRIPTIONS = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "item", "tolist")
 VIEWS = ("T", "mT", "real", "imag")

@@ -6,6 +6,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+Keys = tuple[Any, ...]
+"""The indices, keys and names of fields that lead to a leaf."""
+
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting, with `function` of each leaf."""
@@ -31,6 +34,20 @@ def leaves(tree: Any) -> tuple[Any, ...]:
     found: list[Any] = []
     map_leaves(found.append, tree)
     return tuple(found)
+
+
+def children_of(tree: Any) -> dict[Any, Any] | None:
+    if isinstance(tree, tuple | list):
+        return dict(enumerate(tree))
+    if dataclasses.is_dataclass(type(tree)):
+        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    return tree if isinstance(tree, dict) else None
+
+
+def paths_in(tree: Any) -> list[Keys]:
+    if (children := children_of(tree)) is None:
+        return [] if tree is None else [()]
+    return [(key, *path) for key, child in children.items() for path in paths_in(child)]
 
 
 def leaves_like(model: Any, tree: Any) -> list[Any]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
-import sys
 from collections.abc import Sequence
 
 from jitfront.diagnostics.reasons import Diagnostic, Reason
@@ -15,14 +13,9 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.naming import is_named, title
 from jitfront.specialise.packages import package_of
 from jitfront.specialise.values import Abstract, Const
+from jitfront.user_code import is_ours
 
 _ABOUT_SURROUNDINGS = (Reason.IN_CALLBACK, Reason.UNDER_HANDLER)  # so their cause is not inside the call
-_OUR_FOLDER = os.path.dirname(os.path.dirname(sys._getframe().f_code.co_filename)) + os.sep
-
-
-def is_ours(file: str) -> bool:
-    """Whether it is a file of jitfront, such as that of the wrapper that `grad` makes."""
-    return file.startswith(_OUR_FOLDER)
 
 
 def name_call(why: Diagnostic, operands: Sequence[Abstract]) -> Diagnostic:
@@ -35,6 +28,11 @@ def name_call(why: Diagnostic, operands: Sequence[Abstract]) -> Diagnostic:
     if is_named(function) and not is_said and why.reason not in _ABOUT_SURROUNDINGS:
         why = Reason.INSIDE(why, call)
     return why._replace(call=call)
+
+
+def user_location(ctx: Context) -> Location | None:
+    """The innermost line that is not ours. None in a wrapper that Python has called, whose caller is on the stack."""
+    return next((at.location for at in ctx.user_positions() if not is_ours(at.location.file)), None)
 
 
 def locate(ctx: Context, why: Diagnostic) -> tuple[Diagnostic, list[Location]]:

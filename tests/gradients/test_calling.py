@@ -369,3 +369,10 @@ def test_arithmetic_before_a_gradient_still_warns(mode):
 @pytest.mark.filterwarnings("error")
 def test_the_gradient_of_a_bare_ufunc_does_not_warn_either():
     assert grad(np.log)(np.float64(0)) == grad(lambda x: np.log(x))(np.float64(0)) == np.inf
+
+
+@pytest.mark.parametrize(("f", "x"), [(np.sin, np.ones(2)), (np.sum, np.arange(2)), (np.spacing, 1.0)])
+def test_an_error_in_a_function_of_numpys_names_the_call(f, x):
+    with pytest.raises(CompileError) as caught:
+        grad(f)(x)
+    assert (caught.value.file, caught.value.line) == (__file__, inspect.currentframe().f_lineno - 1)

@@ -243,6 +243,18 @@ def test_a_wrong_gradient_names_its_line(backward, message, python):
     assert (caught.value.file, caught.value.line) == (__file__, backward.__code__.co_firstlineno)
 
 
+def test_a_wrong_gradient_names_the_method_and_not_its_decorator():
+    class Short(Function):
+        forward = staticmethod(lambda ctx, x: x)
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient[1:]
+
+    with pytest.raises(CompileError, match=r"def backward\(ctx, gradient\)"):
+        grad(lambda x: Short.apply(x).sum())(X)
+
+
 def test_what_a_rule_does_not_cover_is_refused():
     with pytest.raises(CompileError, match="Root has no jvp"):
         jvp(Root.apply, (X,), (V,))

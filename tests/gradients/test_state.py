@@ -201,6 +201,39 @@ def test_what_comes_back_is_refused(f):
     assert caught.value.file == __file__
 
 
+HISTORY = [0.0]
+
+
+def latest_in_history():
+    while True:
+        yield HISTORY[-1]
+
+
+def latest_global():
+    while True:
+        yield LAST
+
+
+def test_what_comes_back_by_many_references_is_refused():
+    def f(x, log, stream):
+        global LAST
+        LAST = x[0]
+        log.append(x.sum())
+        return next(stream) * x[1]
+
+    log, gradient = [0.0], grad(f)
+    crowd = [[[[[log]]]], *([[[[[1.0]]]]] * 30)]
+    for given, stream in [
+        (HISTORY, latest_in_history()),
+        (log, latest_global()),
+        (log, iter(lambda: log[-1], None)),
+        (log, (rows[0][0][0][0][-1] for rows in crowd)),
+    ]:
+        with pytest.raises(CompileError, match="may come back"):
+            gradient(X, given, stream)
+    assert gradient(X, log, (3.0 for _ in X)).tolist() == [0, 3, 0, 0]
+
+
 def test_what_only_might_come_back_is_not():
     assert grad(through_an_alias)(X, Box(), Box()).tolist() == [0] * 4
     assert grad(replaced_through_an_alias)(X, Box(), Box()).tolist() == [1, 0, 0, 0]

@@ -363,3 +363,11 @@ def test_a_loss_can_be_logged(x, mode):
     assert jit(lambda n: n**9 and log(take()), mode=mode, dynamic=True)(10**5) == expected
     with pytest.raises(RuntimeError, match="loses its gradient"):
         jit(lambda: X.sum() * math.sin(take()), mode=mode)()
+
+
+def test_an_operation_takes_keywords_that_keep_changing():
+    for size in (2, 3):
+        for keywords in ({"axis": 0}, {}, {"keepdims": True}):
+            x = Parameter(np.ones(size))
+            x.mean(**keywords).backward()
+            assert x.grad.tolist() == [1 / size] * size

@@ -11,7 +11,13 @@ from jitfront.autograd import array_methods, function
 from jitfront.autograd.array_context import ArrayCtx
 from jitfront.autograd.array_methods import Mark, dirty_mark
 from jitfront.autograd.compiled import tracing
-from jitfront.autograd.compiled.methods import Derivative, Leaf, are_tensors, attempt, call_natively, each_of
+from jitfront.autograd.compiled.leaves import (
+    Leaf,
+    as_leaf,
+    inexact_leaf,
+    with_value,
+)
+from jitfront.autograd.compiled.methods import Derivative, are_tensors, attempt, call_natively, each_of
 from jitfront.autograd.function import has_old_style
 from jitfront.autograd.tensor import Tensor
 from jitfront.diagnostics.reasons import Diagnostic, Reason
@@ -27,7 +33,6 @@ from jitfront.ir.builder import TRUE, Builder, as_value, constant
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial, walk
 from jitfront.ir.types import F64, ArrayType, ScalarType
 from jitfront.library.arrays.elementwise import GRADIENT
-from jitfront.library.arrays.operands import type_of
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
@@ -61,14 +66,6 @@ def apply(ctx: Context, cls: Const, /, *inputs: Abstract) -> Abstract:
     return Application(ctx, cls.value, inputs).run()
 
 
-def _leaf(value: Abstract) -> Leaf | None:
-    return leaf if isinstance(leaf := as_scalar(value) or value, Array | Scalar) else None
-
-
-def _float_leaf(value: Abstract) -> Leaf | None:
-    return leaf if (leaf := _leaf(value)) and type_of(leaf).kind in "fc" else None
-
-
 def _real(b: Builder, x: Value) -> Value:
     return b.cast(b.apply("real", x) if x.scalar_type.kind == "c" else x, F64)
 
@@ -84,7 +81,7 @@ class Application:
 
     def _may_vary(self, value: Abstract) -> bool:
         """False for constants, and for what comes straight from the caller and is not differentiated by."""
-        if (leaf := _float_leaf(value)) is None or isinstance(source := leaf.value, Constant):
+        if (leaf := inexact_leaf(value)) is None or isinstance(source := leaf.value, Constant):
             return False
         if view := source.made_by(ops.View):
             source = view.base
@@ -129,8 +126,8 @@ class Application:
     def _forward_in_python(self, why: Diagnostic) -> tuple[Abstract, Abstract, Abstract]:
         """It gets its inputs without their derivatives, so that `leaks.py` finds any others that it is shown."""
         ctx, site = self.ctx, self.ctx.site
-        leaves = [_leaf(x) if needed else None for x, needed in zip(self.before, self.needs)]
-        inputs = [_like(leaf, stopped(ctx.b, leaf.value)) if leaf else x for leaf, x in zip(leaves, self.before)]
+        leaves = [as_leaf(x) if needed else None for x, needed in zip(self.before, self.needs)]
+        inputs = [with_value(leaf, stopped(ctx.b, leaf.value)) if leaf else x for leaf, x in zip(leaves, self.before)]
         known = Const(array_methods.run_forward), Const(self.cls), lift(tuple(ctx.location())), lift(self.needs)
         with overriding(ctx, position=ctx.user_positions()[0]):
             pair = call_python(ctx, Reason.INSIDE(why, f"{self.cls.__name__}.forward()"), [*known, *inputs])
@@ -158,19 +155,19 @@ class Application:
 
     def _apart(self, output: Abstract) -> Abstract:
         """An output that is no input, nor a view of one."""
-        if self.ctx.policy.standalone and (leaf := _float_leaf(output)):
-            return _like(leaf, self._final(leaf.value))
+        if self.ctx.policy.standalone and (leaf := inexact_leaf(output)):
+            return with_value(leaf, self._final(leaf.value))
         if not isinstance(output, Array):
             return output
         whole = underlying(output.value)
         return output if isinstance(whole.op, ops.NewArray) and self._is_made(whole) else self._copied(output)
 
     def _is_made(self, value: Value) -> bool:
-        """By `forward`."""
+        """Whether `forward` has made it."""
         return value.serial > self.start and value not in self.ctx.entry.values
 
     def _final(self, value: Value) -> Value:
-        """A copy. A saved graph loses the rule, so there it gets a surrogate that has no derivative."""
+        """A copy. A saved graph loses the rule, so there it has the surrogate `nextafter(x, x)`, which is refused."""
         b, inputs = self.ctx.b, self._sum_of_inputs() if self.ctx.policy.standalone else None
 
         def final(x: Value) -> Value:
@@ -184,7 +181,7 @@ class Application:
         return final(value)
 
     def _sum_of_inputs(self) -> Value:
-        """It varies whenever one of them does. An output need not, as when `forward` rounds."""
+        """A number that varies whenever an input does. An output need not, as when `forward` rounds."""
         b = self.ctx.b
 
         def summed(leaf: Leaf) -> Value:
@@ -192,19 +189,19 @@ class Application:
                 return _real(b, leaf.value)
             return b.reduce("add", leaf.shape, lambda at: _real(b, b.load(leaf.value, at)))
 
-        leaves = filter(None, map(_float_leaf, self.ctx.reachable(self.inputs)))
+        leaves = filter(None, map(inexact_leaf, self.ctx.reachable(self.inputs)))
         return functools.reduce(b.add, map(summed, leaves), b.cast(0, F64))
 
     def _with_rule(self, context: Abstract, outputs: Sequence[Abstract], marks: Sequence[Mark]) -> list[Abstract]:
         ctx, b = self.ctx, self.ctx.b
-        results, floats = list(outputs), {k: leaf for k, x in enumerate(outputs) if (leaf := _float_leaf(x))}
+        results, floats = list(outputs), {k: leaf for k, x in enumerate(outputs) if (leaf := inexact_leaf(x))}
         if odd := [x for k, x in enumerate(outputs) if k not in floats and self._floats_in([x])]:
             raise Unsupported(Reason.NESTED(odd[0], "the outputs of a Function"))
         for place in [place for place in floats if marks[place] is None]:
             leaf = floats.pop(place)
-            results[place] = _like(leaf, stopped(b, leaf.value))
-        inputs = {k: leaf for k, x in enumerate(self.before) if self.needs[k] and (leaf := _leaf(x))}
-        sides = [[_float_leaf(x) for x in self.before], [None if _is_python_int(x) else _leaf(x) for x in outputs]]
+            results[place] = with_value(leaf, stopped(b, leaf.value))
+        inputs = {k: leaf for k, x in enumerate(self.before) if self.needs[k] and (leaf := as_leaf(x))}
+        sides = [[inexact_leaf(x) for x in self.before], [None if _is_python_int(x) else as_leaf(x) for x in outputs]]
         regions = {
             "backward": self._derivative("backward", context, sides[1], floats, inputs, len(self.inputs)),
             "jvp": self._derivative("jvp", context, sides[0], inputs, floats, len(outputs)),
@@ -214,7 +211,7 @@ class Application:
         hidden = self._floats_in([x for k, x in enumerate(self.inputs) if k not in inputs])
         op = self._statement([x.value for x in floats.values()], [x.value for x in inputs.values()], hidden, regions)
         for (place, leaf), result in zip(floats.items(), op.results):
-            results[place] = _like(leaf, b.sized(result, leaf.shape) if isinstance(leaf, Array) else result)
+            results[place] = with_value(leaf, b.sized(result, leaf.shape) if isinstance(leaf, Array) else result)
         return results
 
     def _floats_in(self, values: Sequence[Abstract]) -> list[Value]:
@@ -261,7 +258,3 @@ class Application:
 
 def _is_python_int(value: Abstract) -> bool:
     return (number := as_scalar(value)) is not None and number.python and number.type.kind in "bi"
-
-
-def _like(leaf: Leaf, value: Value) -> Leaf:
-    return Array(value, leaf.shape) if isinstance(leaf, Array) else Scalar(value, leaf.python)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from jitfront.autograd import functional
 from jitfront.autograd.backward import Backward
 from jitfront.autograd.compiled import tracing
+from jitfront.autograd.compiled.leaves import Leaf, derivative_of, float_leaf, marked, real_number
 from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.errors import GradientError
@@ -26,6 +27,7 @@ from jitfront.specialise.control import split
 from jitfront.specialise.makers import unwrapped
 from jitfront.specialise.naming import noun
 from jitfront.specialise.registry import overload, rule
+from jitfront.specialise.reporting import user_location
 from jitfront.specialise.state import overriding
 from jitfront.specialise.values import (
     NONE,
@@ -38,9 +40,9 @@ from jitfront.specialise.values import (
     class_of,
     concrete,
     make_tuple,
-    scalar,
     tuple_items,
 )
+from jitfront.user_code import is_ours, user_line
 
 T = TypeVar("T")
 
@@ -60,10 +62,9 @@ def value_and_grad(fn: Any, argnums: Any = 0, has_aux: Any = False) -> Any:
     return functional.differentiating(fn, argnums, has_aux, True)
 
 
-def users_line(ctx: Context) -> tuple[str, int] | None:
-    """None in a wrapper of ours that Python has called, whose caller only shows when it runs."""
-    found = (at.location for at in ctx.user_positions() if not at.location.file.startswith(functional.PACKAGE))
-    return next(((file, line) for file, line in found), None)
+def call_site(ctx: Context) -> Location:
+    """The user's line, for an error that is raised while compiling."""
+    return user_location(ctx) or Location(*user_line())
 
 
 class TracedCall:
@@ -71,21 +72,20 @@ class TracedCall:
 
     def __init__(self, ctx: Context, function: Abstract) -> None:
         self.ctx, self.function = ctx, function
-        self.leaves: list[Array | Scalar] = []
+        self.leaves: list[Leaf] = []
         self.inputs: list[Value] = []
         positions = list(ctx.position.chain())
         wrappers = functional.differentiate.__code__.co_filename
         self.is_outermost = len(positions) == 1 and positions[0].activation.cfg.code.co_filename == wrappers
 
     def location(self) -> Location:
+        """That of the function, or of its call if it is not the user's."""
         function = self.function
         while isinstance(function, Virtual) and function.maker in (unwrapped, MethodType):
             function = function.items[0]
-        if class_of(function) is not FunctionType:
-            return self.ctx.location()
-        code = binding.code_of(self.ctx, function)
-        if code.co_filename.startswith(functional.PACKAGE):  # the wrapper of another transform
-            return Location(*(users_line(self.ctx) or functional.calling_line()))
+        code = binding.code_of(self.ctx, function) if class_of(function) is FunctionType else None
+        if code is None or is_ours(code.co_filename):
+            return call_site(self.ctx)
         return Location(code.co_filename, code.co_firstlineno)
 
     def refuse(self, why: Diagnostic) -> NoReturn:
@@ -100,7 +100,8 @@ class TracedCall:
             location = error.location or self.location()
             here = [x.reason for x in self.ctx.fallbacks if (x.file, x.line) == location]
             has_cause = here and error.why.reason is Reason.GRADIENT_IN_PYTHON
-            raise GradientError(Reason.GRADIENT_IN_PYTHON(here[0]) if has_cause else error.why, *location) from None
+            why = Reason.GRADIENT_IN_PYTHON(here[0]) if has_cause else error.why
+            raise GradientError(why, *(self.location() if is_ours(location.file) else location)) from None
         except (Unsupported, GiveUp) as error:
             if not self.is_outermost:
                 raise
@@ -125,9 +126,9 @@ class TracedCall:
         """The argument, with new values for its leaves."""
         first = len(self.leaves)
         for leaf in tree.leaves:
-            if (found := tracing.float_leaf(leaf)) is None:
+            if (found := float_leaf(leaf)) is None:
                 self.refuse(Reason.GRADIENT_ARGUMENT(number, str(noun(leaf))))
-            self.leaves.append(tracing.marked(self.ctx, found))
+            self.leaves.append(marked(self.ctx, found))
             self.inputs.append(self.leaves[-1].value)
         return tree.rebuild(self.leaves[first:], 2 * number)
 
@@ -140,7 +141,7 @@ class TracedCall:
     def scalar_result(self, result: Abstract) -> Value:
         if isinstance(result, Array) and not result.rank:
             result = Scalar(self.ctx.b.load(result.value, []), False)
-        if (number := tracing.real_number(self.ctx, result)) is None:
+        if (number := real_number(self.ctx, result)) is None:
             why = Reason.GRADIENT_RESULT("a real scalar", str(noun(result)))
             if not self.ctx.fallbacks:
                 self.refuse(why)
@@ -170,10 +171,7 @@ class TracedCall:
         reversal = Reversal(forward, self.inputs, [output], [seed], is_final(ctx), _TAPED not in ctx.transforms)
         tracing.refuse_overlap(ctx, reversal.primal)
         ctx.b.region.ops += forward.ops + reversal.backward.ops
-        found = (
-            Array(gradient, leaf.shape) if isinstance(leaf, Array) else scalar(gradient, leaf.python)
-            for leaf, gradient in zip(self.leaves, reversal.gradients)
-        )
+        found = map(derivative_of, self.leaves, reversal.gradients)
         return result, aux, [tree.rebuild(found, 2 * place + 1) for place, tree in trees.items()]
 
     def separated(self, arguments: list[Abstract], is_final: bool) -> tuple[Abstract, tracing.Outputs, Separation]:

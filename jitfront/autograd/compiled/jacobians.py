@@ -10,6 +10,9 @@ from typing import Any
 from jitfront.autograd import functional
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled.functional import TracedCall
+from jitfront.autograd.compiled.leaves import (
+    shape_of,
+)
 from jitfront.autograd.compiled.mapping import raising
 from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.diagnostics.reasons import Reason
@@ -17,12 +20,11 @@ from jitfront.errors import GradientError
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import NoDerivative
 from jitfront.ir.batching.jacobians import Columns, Mode, Problem, Rows, Variable, prefers_columns
-from jitfront.ir.graph import Value
 from jitfront.specialise.context import Context, is_final
 from jitfront.specialise.control import either, split
 from jitfront.specialise.naming import noun
 from jitfront.specialise.registry import overload, rule
-from jitfront.specialise.values import Abstract, Array, Scalar, make_tuple, tuple_items
+from jitfront.specialise.values import Abstract, Scalar, make_tuple, tuple_items
 
 overload(functional.taking_jacobian)(functional.taking_jacobian)
 
@@ -59,8 +61,8 @@ def _jacobian(
             call.refuse(Reason.GRADIENT_RESULT("made of real floats", str(noun(leaf))))
     problem = Problem(
         region,
-        list(map(_variable, call.inputs, call.leaves)),
-        list(map(_variable, outputs.values, outputs.tree.leaves)),
+        list(map(Variable, call.inputs, map(shape_of, call.leaves))),
+        list(map(Variable, outputs.values, map(shape_of, outputs.tree.leaves))),
         is_final(ctx),
         any(ctx.state.heap.get(number) is not content for number, content in heap.items()),
         partial(raising, ctx),
@@ -72,10 +74,6 @@ def _jacobian(
         return each[0] if is_single else make_tuple(each)
 
     return outputs.tree.rebuild([by_arguments() for _ in outputs.values], next(numbers))
-
-
-def _variable(value: Value, leaf: Abstract) -> Variable:
-    return Variable(value, leaf.shape if isinstance(leaf, Array) else ())
 
 
 def _blocks(ctx: Context, problem: Problem) -> Sequence[Abstract]:

@@ -12,8 +12,13 @@ import numpy as np
 
 from jitfront.autograd import mapping
 from jitfront.autograd.compiled import tracing
-from jitfront.autograd.compiled.functional import users_line
+from jitfront.autograd.compiled.leaves import (
+    Leaf,
+    as_leaf,
+    shape_of,
+)
 from jitfront.autograd.compiled.trees import AbstractTree
+from jitfront.autograd.trees import Keys
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.errors import MappingError
 from jitfront.ir import ops
@@ -35,6 +40,7 @@ from jitfront.specialise.context import BATCH, Context, Mark, has_python, is_fin
 from jitfront.specialise.control import each_option, jump, loop_tries, split, unless
 from jitfront.specialise.raising import fail
 from jitfront.specialise.registry import overload, rule
+from jitfront.specialise.reporting import user_location
 from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.values import (
     NONE,
@@ -44,7 +50,6 @@ from jitfront.specialise.values import (
     Const,
     Scalar,
     Virtual,
-    as_scalar,
     class_of,
     concrete,
     options_of,
@@ -75,13 +80,13 @@ def run_mapped(
     try:
         return split(ctx, [*arguments, *(tables.entry(ctx, kwargs, name, lambda: NONE) for name in names)], run)
     except MappingError as error:
-        if error.code != Reason.AXES.code or (location := users_line(ctx)) is None:
+        if error.code != Reason.AXES.code or (location := user_location(ctx)) is None:
             raise
         raise MappingError(Reason.AXES(error.reason), *location) from None
 
 
 def raising(ctx: Context, why: Diagnostic) -> Op:
-    return ops.Raise.of_call(*map(reference, (mapping.coded_error, why.code, users_line(ctx))))
+    return ops.Raise.of_call(*map(reference, (mapping.coded_error, why.code, user_location(ctx))))
 
 
 def _axes(ctx: Context, value: Abstract) -> Any:
@@ -97,7 +102,7 @@ def _axes(ctx: Context, value: Abstract) -> Any:
     return ctx.constant(value, "an axis")
 
 
-def _paths(ctx: Context, tree: AbstractTree) -> list[mapping.Keys]:
+def _paths(ctx: Context, tree: AbstractTree) -> list[Keys]:
     return [tuple(ctx.constant(key, "a key") for key in path) for path in tree.paths]
 
 
@@ -112,16 +117,16 @@ class _MappedCall:
             self.axes[key] = [None if axis is None else self._map(x, axis, key) for x, axis in zip(tree.leaves, axes)]
 
     def _map(self, leaf: Abstract, axis: int, key: Any) -> int:
-        if not isinstance(leaf, Array) and as_scalar(leaf) is None:
+        if as_leaf(leaf) is None:
             raise Unsupported(Reason.NESTED(leaf, "a mapped argument"))
-        axis = mapping.checked_axis(axis, leaf.rank if isinstance(leaf, Array) else 0, f"argument {key!r}")
+        axis = mapping.checked_axis(axis, len(shape_of(leaf)), f"argument {key!r}")
         assert isinstance(leaf, Array)
         self.mapped.append((leaf, axis))
         return axis
 
     def _count(self) -> Value:
         ctx, sizes = self.ctx, [array.shape[axis] for array, axis in self.mapped]
-        error = Virtual(mapping.sizes_error, (Const(users_line(ctx)), *map(python_number, sizes)))
+        error = Virtual(mapping.sizes_error, (Const(user_location(ctx)), *map(python_number, sizes)))
         if not sizes:
             fail(ctx, error)
         unless(ctx, ctx.b.all(TRUE, *(ctx.b.equal(size, sizes[0]) for size in sizes)), lambda: fail(ctx, error))
@@ -170,7 +175,7 @@ class _MappedCall:
         place, loop = next((k, op) for k, op in enumerate(region.ops) if op.region is label.region)
         assert isinstance(loop, ops.For)
         loop.count = count
-        shapes = [leaf.shape if isinstance(leaf, Array) else () for leaf in leaves]
+        shapes = list(map(shape_of, leaves))
         stacks = Stacks(count, [leaf.value for leaf in leaves], shapes, partial(raising, ctx))
         ctx.b.region.ops += region.ops[:place]
         arrays = stack_iterations(ArrayBuilder(ctx.b.region, ctx.b.location), loop, stacks)
@@ -204,7 +209,7 @@ def _exit_to_plain_loop(ctx: Context, region: Region, start: Mark) -> None:
 
 
 def _refuse_writes(body: Region, unmapped: Sequence[Value], mapped: Sequence[Value]) -> None:
-    """Where only the run can tell, that is left to the plain loop."""
+    """Raise if it writes to an array that is not mapped. If only the run can tell, leave it to the plain loop."""
     if not unmapped:
         return
     primal = Primal(Region(ops=body.ops[:-1]), [], [])
@@ -217,10 +222,10 @@ def _refuse_writes(body: Region, unmapped: Sequence[Value], mapped: Sequence[Val
             raise mapping.error(Reason.UNMAPPED_WRITE(), op.location)
 
 
-def _stackable(ctx: Context, leaf: Abstract) -> Array | Scalar:
+def _stackable(ctx: Context, leaf: Abstract) -> Leaf:
     """A value of one of several types gets the type that they have in common."""
-    options = [as_scalar(option) or option for option in options_of(leaf)]
-    numeric = [x for x in options if isinstance(x, Array | Scalar)]
+    options = options_of(leaf)
+    numeric = list(filter(None, map(as_leaf, options)))
     ranks = {x.rank if isinstance(x, Array) else None for x in numeric}
     if len(numeric) < len(options) or len(ranks) > 1 or any(type_of(x).kind not in "biufc" for x in numeric[1:]):
         raise Unsupported(Reason.NESTED(leaf, "a result"))

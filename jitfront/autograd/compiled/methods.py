@@ -11,6 +11,12 @@ import numpy as np
 
 from jitfront.autograd import array_context, array_methods
 from jitfront.autograd.compiled import tracing
+from jitfront.autograd.compiled.leaves import (
+    Leaf,
+    as_leaf,
+    shape_of,
+    with_value,
+)
 from jitfront.autograd.sparse import SparseGrad
 from jitfront.autograd.tensor import Tensor
 from jitfront.diagnostics.reasons import Reason
@@ -39,7 +45,6 @@ from jitfront.specialise.values import (
     Object,
     Scalar,
     Virtual,
-    as_scalar,
     concrete,
     is_data,
     lift,
@@ -49,17 +54,12 @@ from jitfront.specialise.values import (
 )
 
 T = TypeVar("T")
-Leaf = Array | Scalar
 
 _SPARSE_PARTS: list[Abstract] = [Const(name) for name in ("indices", "values", "shape")]
 
 
 def each_of(returned: Abstract) -> Sequence[Abstract]:
     return (returned,) if (items := tuple_items(returned)) is None else items
-
-
-def shape_of(leaf: Leaf) -> tuple[Value, ...]:
-    return leaf.shape if isinstance(leaf, Array) else ()
 
 
 def are_tensors(ctx: Context) -> bool:
@@ -89,7 +89,7 @@ def call_natively(ctx: Context, method: Abstract, arguments: Sequence[Abstract])
 def _as_on_tensors(ctx: Context, function: Abstract, arguments: Sequence[Abstract]) -> Abstract | None:
     """Lets arrays pass for tensors that need no gradient. None for a call that means what it always does."""
     if function == Const(Tensor) and len(arguments) == 1:
-        return arguments[0] if _is_leaf(arguments[0]) else ctx.call(Const(np.asarray), *arguments)
+        return arguments[0] if as_leaf(arguments[0]) else ctx.call(Const(np.asarray), *arguments)
     if function == Const(SparseGrad) and len(arguments) == 3 and not are_tensors(ctx):
         return Virtual(SparseGrad, tuple(each_of(_call_ours(ctx, array_context.sparse_parts, arguments))))
     if function == Const(getattr) and len(arguments) == 2:
@@ -98,19 +98,15 @@ def _as_on_tensors(ctx: Context, function: Abstract, arguments: Sequence[Abstrac
             return owner.items[_SPARSE_PARTS.index(name)]
         if made_by(owner, SparseGrad) and name == Const("to_dense"):
             return Virtual(getattr, (owner, name))
-        if _is_leaf(owner) and isinstance(name, Const) and name.value in array_methods.TENSOR_NAMES:
+        if as_leaf(owner) and isinstance(name, Const) and name.value in array_methods.TENSOR_NAMES:
             return {"data": owner, "requires_grad": Const(False)}.get(name.value, Virtual(getattr, (owner, name)))
     if made_by(function, getattr) and not arguments:
         owner, name = function.items
         if made_by(owner, SparseGrad):
             return _call_ours(ctx, array_context.densified, owner.items)
-        if _is_leaf(owner) and isinstance(name, Const) and name.value in array_methods.TENSOR_NAMES:
+        if as_leaf(owner) and isinstance(name, Const) and name.value in array_methods.TENSOR_NAMES:
             return ctx.call(Const(np.copy), owner) if name.value == "clone" and isinstance(owner, Array) else owner
     return None
-
-
-def _is_leaf(value: Abstract) -> bool:
-    return isinstance(as_scalar(value) or value, Array | Scalar)
 
 
 def _call_ours(ctx: Context, function: Any, arguments: Sequence[Abstract]) -> Abstract:
@@ -175,7 +171,7 @@ class Derivative:
             b.region.arguments.append(value := Value(type))
         else:
             value = b.alloc(type, shape_of(like), True) if isinstance(type, ArrayType) else constant(0, type)
-        return Array(b.sized(value, like.shape), like.shape) if isinstance(like, Array) else Scalar(value, like.python)
+        return with_value(like, b.sized(value, like.shape) if isinstance(like, Array) else value)
 
     def _in_python(self, targets: Sequence[Leaf | None], differentials: Sequence[Abstract]) -> Abstract:
         ctx, b = self.ctx, self.ctx.b
@@ -212,7 +208,7 @@ class Derivative:
             return self._made(like, lambda at: constant(0, type))
         if made_by(value, SparseGrad):
             value = _call_ours(ctx, array_context.densified, value.items)
-        if not isinstance(leaf := as_scalar(value) or value, Array | Scalar):
+        if (leaf := as_leaf(value)) is None:
             raise Unsupported(Reason.NESTED(value, "a derivative"))
         if not np.can_cast(type_of(leaf).dtype, type.dtype, "same_kind"):
             raise array_methods.type_error(self.cls, self.name, self.place, number, str(noun(value)))

@@ -10,6 +10,12 @@ from jitfront.autograd import functional
 from jitfront.autograd.backward import Backward
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled.functional import TracedCall
+from jitfront.autograd.compiled.leaves import (
+    as_leaf,
+    derivative_of,
+    float_leaf,
+    shape_of,
+)
 from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.autograd.pullback import Linearised
 from jitfront.diagnostics.reasons import Reason
@@ -38,7 +44,6 @@ from jitfront.specialise.values import (
     bound_method,
     children,
     make_tuple,
-    scalar,
 )
 
 
@@ -102,21 +107,19 @@ def pullback(ctx: Context, state: Abstract, gradient: Abstract, /) -> Abstract:
         _seed(ctx, by_path[outputs.paths[place]], outputs.leaves[place], output.type)
         for place, output in zip(maker.places, maker.outputs)
     ]
-    gradients = zip(map(tracing.float_leaf, inputs.leaves), maker.separation.run(ctx.b, residuals, seeds))  # type: ignore[arg-type]
+    gradients = maker.separation.run(ctx.b, residuals, seeds)  # type: ignore[arg-type]
     found = (
-        Array(ctx.b.sized(x, leaf.shape), leaf.shape)
-        if isinstance(leaf, Array)
-        else scalar(x, bool(leaf and leaf.python))
-        for leaf, x in gradients
+        derivative_of(leaf, ctx.b.sized(x, leaf.shape) if isinstance(leaf, Array) else x)
+        for leaf, x in zip(filter(None, map(float_leaf, inputs.leaves)), gradients)
     )
     return inputs.rebuild(found, 0)
 
 
 def _seed(ctx: Context, given: Abstract, output: Abstract, type: Type) -> Value:
-    b, leaf = ctx.b, as_scalar(given) or given
-    if not isinstance(leaf, Array | Scalar) or type_of(leaf).kind not in "biuf":
+    b, leaf = ctx.b, as_leaf(given)
+    if leaf is None or type_of(leaf).kind not in "biuf":
         raise Unsupported(Reason.NESTED(given, "a gradient"))
-    own, wanted = (x.shape if isinstance(x, Array) else () for x in (leaf, output))
+    own, wanted = shape_of(leaf), shape_of(output)
     fits = b.all(as_value(len(own) == len(wanted)), *map(b.equal, own, wanted))
     message = "expected a real gradient of the shape {}, not one of the shape {}"
     check(ctx, fits, ValueError, message, shape_tuple(wanted), shape_tuple(own))

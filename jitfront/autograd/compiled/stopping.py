@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from jitfront.autograd import stopping
-from jitfront.autograd.compiled.tracing import may_hold_floats
+from jitfront.autograd.compiled.leaves import (
+    may_hold_floats,
+    with_value,
+)
 from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.autodiff.stops import drop_copies, stopped
@@ -32,5 +35,4 @@ def _stopped(ctx: Context, leaf: Abstract) -> Abstract:
         raise Unsupported(Reason.NESTED(leaf, "a nesting of arrays"))
     if not ctx.policy.standalone:  # a saved graph may be differentiated later
         ctx.finishers[drop_copies] = None
-    value = stopped(ctx.b, leaf.value)
-    return Array(value, leaf.shape) if isinstance(leaf, Array) else Scalar(value, leaf.python)
+    return with_value(leaf, stopped(ctx.b, leaf.value))

@@ -9,6 +9,11 @@ from typing import NoReturn, TypeVar
 import numpy as np
 
 from jitfront.autograd.compiled import restarting
+from jitfront.autograd.compiled.leaves import (
+    float_leaf,
+    may_hold_floats,
+    real_number,
+)
 from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.autograd.tensor import left_by_step
 from jitfront.diagnostics.reasons import BY_CODE, Reason
@@ -20,9 +25,8 @@ from jitfront.ir.autodiff.store_forwarding import forward_stores
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Region, Value
 from jitfront.ir.structure import statements
-from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
+from jitfront.ir.types import BOOL, OBJECT, ArrayType
 from jitfront.library.arrays.elementwise import GRADIENT
-from jitfront.library.arrays.operands import type_of
 from jitfront.specialise import calls
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
@@ -31,13 +35,6 @@ from jitfront.specialise.state import Registers
 from jitfront.specialise.values import (
     Abstract,
     Array,
-    Choice,
-    External,
-    NativeList,
-    NativeRecord,
-    Object,
-    Scalar,
-    as_scalar,
     made_by,
 )
 
@@ -117,18 +114,6 @@ def _without_tensors(ctx: Context, result: Abstract) -> Abstract:
     return result if values == tree.leaves else tree.rebuild(values, -1)
 
 
-def marked(ctx: Context, leaf: Array | Scalar) -> Array | Scalar:
-    """The same number or array as a new value, which the builder will not replace by the old one."""
-    if isinstance(leaf, Array):
-        return Array(ctx.b.emit(ops.Sized(leaf.value, leaf.shape), leaf.type).result, leaf.shape)
-    return Scalar(ctx.b.emit(ops.Cast(leaf.value), leaf.type).result, leaf.python)
-
-
-def float_leaf(value: Abstract) -> Array | Scalar | None:
-    leaf = as_scalar(value) or value
-    return leaf if isinstance(leaf, Array | Scalar) and type_of(leaf).kind == "f" else None
-
-
 def refuse_overlap(ctx: Context, primal: Primal) -> None:
     """Each array from outside has a gradient of its own, so one that is written must not overlap another."""
     b, unchecked = ctx.b, [x for x in primal.outside if isinstance(x.type, ArrayType)]
@@ -149,21 +134,6 @@ def refuse_overlap(ctx: Context, primal: Primal) -> None:
                     b.emit(_raising(GradientError(Reason.GRADIENT_OVERLAP(), *(op.location or ("?", 0)))))
 
 
-def real_number(ctx: Context, value: Abstract) -> Value | None:
-    """A float scalar, also from a variable that is a float of any type on some paths and an int on others."""
-    if not isinstance(value, Choice):
-        return leaf.value if isinstance(leaf := float_leaf(value), Scalar) else None
-    numbers = [number for option in value.options if (number := as_scalar(option)) and number.type.kind != "c"]
-    if len(numbers) < len(value.options) or not any(map(float_leaf, numbers)):
-        return None
-    floats = {x.type for x in numbers if x.type.kind == "f" and not x.python}
-    type = floats.pop() if len(floats) == 1 else F64
-    merged = ctx.b.cast(numbers[0].value, type)
-    for tag, number in enumerate(numbers[1:], 1):
-        merged = ctx.b.select(ctx.b.equal(value.tag, tag), ctx.b.cast(number.value, type), merged)
-    return merged
-
-
 class Outputs:
     """The leaves of a result that can have a gradient: their places among all its leaves, and their values."""
 
@@ -178,9 +148,3 @@ class Outputs:
                 self.values.append(found)
             elif any(map(may_hold_floats, ctx.reachable([leaf]))):
                 raise Unsupported(Reason.NESTED(leaf, "a result"))
-
-
-def may_hold_floats(value: Abstract) -> bool:
-    if isinstance(value, Array | Scalar):
-        return type_of(value).kind in "fc"
-    return isinstance(value, NativeList | NativeRecord | Object | External)

@@ -7,6 +7,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jitfront.autograd import trees
+from jitfront.autograd.compiled.leaves import (
+    as_leaf,
+)
 from jitfront.autograd.tensor import Parameter, Tensor
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import fixed_items
@@ -18,13 +21,11 @@ from jitfront.specialise.side_exits import can_exit, side_exit
 from jitfront.specialise.values import (
     NONE,
     Abstract,
-    Array,
     Choice,
     Const,
     External,
     Virtual,
     VirtualContainer,
-    as_scalar,
     build_instance,
     class_of,
     make_tuple,
@@ -109,7 +110,7 @@ def _numbered(items: Sequence[Abstract]) -> _Entries:
 def is_numeric(value: Abstract) -> bool:
     if isinstance(value, Choice):
         return all(map(is_numeric, value.options))
-    return isinstance(value, Array) or as_scalar(value) is not None
+    return as_leaf(value) is not None
 
 
 def _surely_there(ctx: Context, leaf: Abstract) -> Abstract:

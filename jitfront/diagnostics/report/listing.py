@@ -18,7 +18,7 @@ from jitfront.frontend.find_source import parse_quietly
 from jitfront.ir.graph import Location
 from jitfront.specialise.context import Fallback
 from jitfront.specialise.packages import package_of
-from jitfront.specialise.reporting import is_ours
+from jitfront.user_code import is_ours
 
 NATIVE, PYTHON, SKIPPED = "native", "Python", "skipped"
 

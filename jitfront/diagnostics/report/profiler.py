@@ -30,7 +30,7 @@ from jitfront.dispatch.tiering import Tier
 from jitfront.dispatch.variant import Compilation, Variant
 from jitfront.ir.graph import Location
 from jitfront.specialise.packages import is_standard, package_of
-from jitfront.specialise.reporting import is_ours
+from jitfront.user_code import is_ours
 
 _only_one = threading.Lock()
 

@@ -19,7 +19,7 @@ from jitfront.ir.transforms.unrolling import is_tiny, unroll
 from jitfront.ir.types import ArrayType
 from jitfront.specialise.context import Fallback
 from jitfront.specialise.guards import EntryGuard
-from jitfront.specialise.reporting import is_ours
+from jitfront.user_code import is_ours
 
 UNROLLED = "unrolled"
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from jitfront.diagnostics.report.steps import GraphStep, numbered
 from jitfront.ir.graph import Constant, Location, Op
 from jitfront.specialise.packages import name_of
-from jitfront.specialise.reporting import is_ours
+from jitfront.user_code import is_ours
 
 if TYPE_CHECKING:
     from jitfront.codegen.llvm.lower.sites import Site

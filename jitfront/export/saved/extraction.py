@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -27,6 +27,7 @@ from jitfront.signature import Entry, Nesting, Signature, Spec, Symbol, specs_in
 from jitfront.specialise.naming import unsupported_dtype
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.program import specialise
+from jitfront.user_code import names_in
 
 _KINDS: dict[object, str] = {kind: name for name, kind in binding.KINDS.items()}
 
@@ -91,7 +92,8 @@ def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str
         is_fixed = key not in parameters
         arguments.objects.append(x if is_fixed else _stand_in(signature.specs[key], parameters[key], arguments))
     codes = [code, *(entry[0] for entry in frozen.values() if isinstance(entry, tuple))]
-    detached = Detached(found.graph, arguments, home, _mention(codes, "writeable"))
+    reads_flag = any("writeable" in names_in(x) for x in codes if isinstance(x, CodeType))
+    detached = Detached(found.graph, arguments, home, reads_flag)
 
     stored = zip(detached.graph.body.arguments[len(arguments.inputs) :], detached.arrays)
     blocks = [array.transpose(value.array_type.order).tobytes() for value, array in stored]
@@ -119,10 +121,6 @@ def _refuse_other_dtypes(graph: Graph, home: Location) -> None:
                 refuse(Reason.NEEDS_PYTHON(f"the dtype {type.dtype}"), op.location or home)
         if isinstance(op, ops.Reinterpret):
             refuse(Reason.NEEDS_PYTHON("a view with another dtype or other strides"), op.location or home)
-
-
-def _mention(objects: Iterable[Any], name: str) -> bool:
-    return any(name in x.co_names or _mention(x.co_consts, name) for x in objects if isinstance(x, CodeType))
 
 
 def _arguments(

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-import jitfront
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import SignatureError
 from jitfront.export.saved import binding, running
@@ -31,6 +29,7 @@ from jitfront.specialise.entry_guards import pin
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import fail_with, under_handler
 from jitfront.specialise.registry import rule
+from jitfront.specialise.reporting import user_location
 from jitfront.specialise.sources import Transient
 from jitfront.specialise.state import overriding
 from jitfront.specialise.values import (
@@ -52,7 +51,6 @@ from jitfront.specialise.values import (
 )
 
 _WHAT = "a loaded graph"
-_PACKAGE = os.path.join(os.path.dirname(jitfront.__file__), "")
 
 
 @rule(running.call)
@@ -87,8 +85,7 @@ def call(ctx: Context, loaded: Abstract, args: Abstract, kwargs: Abstract) -> Ab
 
 def _private_copy(ctx: Context, loaded: running.Loaded) -> Graph:
     """It has Python's own objects, and the line of the user's call, or else of their `load_ir`."""
-    graph, lines = loaded.graph, (at.location for at in ctx.user_positions())
-    location = next((line for line in lines if not line.file.startswith(_PACKAGE)), loaded.location)
+    graph, location = loaded.graph, user_location(ctx) or loaded.location
     objects = [binding.resolve(x, SignatureError) if isinstance(x, Name) else x for x in text.objects(graph)]
     copy = text.parse(text.to_text(graph), objects)
     for op in (op for each in copy.with_callees() for op in each.body.walk()):

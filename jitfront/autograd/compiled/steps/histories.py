@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from jitfront.autograd.compiled import tracing
+from jitfront.autograd.compiled.leaves import (
+    marked,
+    with_value,
+)
 from jitfront.autograd.compiled.steps.objects import array_of, counter_of, leaf_number, listed
 from jitfront.autograd.compiled.steps.tensors import NO_HISTORY, Parts, is_computed, record_of, refuse
 from jitfront.ir import ops
@@ -21,7 +24,7 @@ from jitfront.specialise.values import (
 
 
 def parts_of(ctx: Context, tensor: Abstract, recording: bool) -> Parts:
-    """As an operation sees it. If that is `recording` it is marked if it is a leaf, and if not it has no history."""
+    """The tensor as an operation sees it. One that is `recording` marks a leaf, and any other sees no history."""
     if not isinstance(tensor, External):
         assert is_computed(tensor)
         data, history, counter = tensor.items
@@ -31,16 +34,14 @@ def parts_of(ctx: Context, tensor: Abstract, recording: bool) -> Parts:
     array, counter = array_of(ctx, tensor), counter_of(ctx, tensor)
     if not recording or (number := leaf_number(ctx, tensor)) is None:
         return Parts(array, NO_HISTORY, counter)
-    record, mark = record_of(ctx), tracing.marked(ctx, array)
+    record, mark = record_of(ctx), marked(ctx, array)
     record.marks[mark.value], record.is_open, ctx.must_be_native = number, True, True
     return Parts(mark, Const(1 << number), counter)
 
 
 def stopped_data(ctx: Context, data: Abstract) -> Abstract:
-    if isinstance(data, Scalar):
-        return Scalar(stopped(ctx.b, data.value), data.python)
-    if isinstance(data, Array):
-        return Array(stopped(ctx.b, data.value), data.shape)
+    if isinstance(data, Array | Scalar):
+        return with_value(data, stopped(ctx.b, data.value))
     if not isinstance(data, Const):
         refuse("a tensor of this dtype, or of several")
     return data

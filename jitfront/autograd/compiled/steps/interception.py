@@ -61,7 +61,7 @@ _OTHER_OPERATORS = "eq ne lt le gt ge neg pos invert abs".split()
 
 
 class Step(Record):
-    """The `Interceptor`."""
+    """The `Interceptor` that the specialiser shows each call first."""
 
     makes_buffer = False
 
@@ -108,7 +108,7 @@ class Step(Record):
 
 
 def _is_numpys(function: Abstract) -> bool:
-    """Or an operator, or a method of an array."""
+    """Whether it is a function of NumPy's, an operator, or a method of an array."""
     if not isinstance(function, Const):
         return made_by(function, getattr)
     return _for_kind(function.value) is not None or _CALLS.get(id(function.value)) is _operator

@@ -122,7 +122,7 @@ def _is_plain_leaf(b: ObjectBuilder, tensor: Value) -> Value:
 
 
 def guard_mode(ctx: Context, tensor: External) -> None:
-    """That of the caller's thread."""
+    """Rely on whether the caller's thread is under `no_grad`."""
     pauses = state.pauses
 
     def holds(b: ObjectBuilder) -> Value:
@@ -260,7 +260,7 @@ def _like_entry(ctx: Context, tensor: External) -> Array | None:
 
 
 def set_array(ctx: Context, tensor: External, array: Array) -> None:
-    """It has the sizes of the old one."""
+    """The new array must have the sizes of the old one."""
     is_regular = array.type == array_of(ctx, tensor).type and ctx.b.writeable(array.value) == TRUE
     store(ctx, tensor, "_array", array, is_regular)
 

@@ -100,7 +100,7 @@ class Operands:
             self.history = self.ctx.call(Const(operator.or_), self.history, history)
 
     def call(self, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
-        """On what has been opened."""
+        """Call a function on arguments that have been `opened`."""
         if self.history == NO_HISTORY:
             return calls.call(self.ctx, function, arguments, keywords, direct)
         record_of(self.ctx).saved.update(own.counter for _, own in self.found)
@@ -108,7 +108,7 @@ class Operands:
             return calls.call(self.ctx, function, arguments, keywords, direct)
 
     def wrapped(self, result: Abstract) -> Abstract:
-        """As `operations.wrapped`."""
+        """The result with tensors in place of its arrays, as `autograd.operations.wrapped` gives it in Python."""
         ctx = self.ctx
         if isinstance(result, Choice):
             return each_option(ctx, result, self.wrapped)
@@ -153,7 +153,7 @@ overload(_open_each)(_open_each)
 
 
 def _is_stopped(value: Value) -> bool:
-    """As an output that a `Function` marks as not differentiable."""
+    """Whether its gradient is stopped, as is that of an output that a `Function` marks as not differentiable."""
     op = value.op.yielded.op if isinstance(value.op, ops.Map) else value.op
     return op is not None and is_stop(op)
 
