@@ -16,7 +16,6 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
-from jitfront.ir.types import BOOL, OBJECT
 from jitfront.user_code import is_library, names_in
 
 
@@ -45,6 +44,36 @@ class Overlaps:
             read[id(array)] = array
 
 
+class Holders:
+    """At run time: the objects in which one statement has left a value with a derivative, perhaps under a name."""
+
+    def __init__(self, name: str | None) -> None:
+        self._name, self._held = name, dict[int, object]()
+
+    def add(self, holder: object) -> None:
+        if gc.is_tracked(holder) or type(holder) is dict:  # or else it holds no objects, and need not be kept alive
+            self._held[id(holder)] = holder
+
+    def check(self, given: object, is_call: bool, file: str, line: int) -> None:
+        """A read must not be from one of them, and a call must not be given what leads to one."""
+        if id(given) in self._held or (is_call and self._held and self._are_behind(given)):
+            raise _error(file, line)
+
+    def _are_behind(self, start: object) -> bool:
+        """By any number of references, as those of an iterator, a bound method or a generator."""
+        found: list[Any] = [start]
+        seen: dict[int, object] = {}
+        while found and self._held.keys().isdisjoint(map(id, found)):
+            new = {id(x): x for x in filter(gc.is_tracked, found) if id(x) not in seen}
+            seen |= new
+            found = gc.get_referents(*filterfalse(_is_closed, new.values()))
+            for function in (x for x in new.values() if type(x) is FunctionType):
+                found += _used_by(function)
+                if self._name in names_in(function.__code__):
+                    found.append(function.__globals__)
+        return bool(found)
+
+
 def refuse_if(b: ArrayBuilder, condition: Value) -> None:
     with b.when(condition):
         b.emit(ops.Raise.of_call(*map(reference, (_error, *(b.location or ("?", 0))))))
@@ -52,33 +81,6 @@ def refuse_if(b: ArrayBuilder, condition: Value) -> None:
 
 def _error(file: str, line: int) -> GradientError:
     return GradientError(Reason.GRADIENT_RETURNS(), file, line)
-
-
-def are_same(first: Value, second: Value, b: ArrayBuilder) -> Value:
-    return b.emit(ops.Same(first, second), BOOL).result
-
-
-def is_behind(name: str | None, holder: Value, other: Value, b: ArrayBuilder) -> Value:
-    """Whether `other` leads to the holder, in which something has been stored, perhaps under a name."""
-    found = b.emit(ops.Box.of_call(reference(_leads_to), other, holder, reference(name)), OBJECT).result
-    return are_same(found, reference(True), b)
-
-
-def _leads_to(start: object, holder: object, name: str | None) -> bool:
-    """By any number of references, as those of an iterator, a bound method or a generator."""
-    found: list[Any] = [start]
-    seen: dict[int, object] = {}
-    while found:
-        if id(holder) in map(id, found):
-            return True
-        new = {id(x): x for x in filter(gc.is_tracked, found) if id(x) not in seen}
-        seen |= new
-        functions = [x for x in new.values() if type(x) is FunctionType]
-        if any(x.__globals__ is holder and (not name or name in names_in(x.__code__)) for x in functions):
-            return True
-        found = gc.get_referents(*filterfalse(_is_closed, new.values()))
-        found += (x for function in functions for x in _used_by(function))
-    return False
 
 
 def _is_closed(x: Any) -> bool:

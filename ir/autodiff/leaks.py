@@ -24,13 +24,13 @@ from jitfront.ir.analysis.alias import EXTERNAL
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative, can_vary
 from jitfront.ir.autodiff.custom import Custom
-from jitfront.ir.autodiff.leak_checks import Overlaps, are_same, is_behind, refuse_if
+from jitfront.ir.autodiff.leak_checks import Holders, Overlaps, refuse_if
 from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.builder import known, reference
 from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.ops import ANYTHING, JOURNAL, READS_ONLY
 from jitfront.ir.structure import statements
-from jitfront.ir.types import OBJECT, ArrayType, ListType
+from jitfront.ir.types import BOOL, OBJECT, ArrayType, ListType
 from jitfront.records import NamedTuple
 
 Path = tuple[object, ...]
@@ -77,6 +77,7 @@ class _Leaks:
                     self._containers[value].append(place)
         self._before: dict[Op, list[Op]] = defaultdict(list)
         self._after: dict[Op, list[Op]] = defaultdict(list)
+        self._tables: dict[Leak, Op] = {}  # each makes the `Holders` of a leak
         self.leaks: dict[Leak, None] = {}
         self._spread()
 
@@ -189,15 +190,31 @@ class _Leaks:
         for op in self._readers:
             for leak in self._earlier(op, self.leaks) if any(map(matters, op.results)) else ():
                 for other in filter(_is_object, _given(op)):
-                    if leak.holder is not None and self.primal.is_in_scope(leak.holder, op):
-                        test = are_same if isinstance(op, ops.Read) else partial(is_behind, leak.name)
-                        self._refuse_if(self._before, op, partial(test, leak.holder, other))
+                    self._test_identity(leak, op, other)
             for array in self._arrays_of(op) if _may_change(op) else ():
                 if array in self.activity and self.primal.is_used_after(array, op):
                     self._watch(array, op)
-        region.ops[:0] = self._keep_apart()
+        region.ops[:0] = [*self._tables.values(), *self._keep_apart()]
         for holder in (region, *(op.region for op in statements(region) if op.region)):
             holder.ops = [x for op in holder.ops for x in (*self._before.get(op, ()), op, *self._after.get(op, ()))]
+
+    def _test_identity(self, leak: Leak, op: Op, other: Value) -> None:
+        """Refuse at run time if an operand is the holder of the leak, or lets a call reach that."""
+        if (holder := leak.holder) is None:
+            return
+        is_read = isinstance(op, ops.Read)
+        if is_read and self.primal.is_in_scope(holder, op) and not self._changes_in_loop(holder):
+            return self._refuse_if(self._before, op, lambda b: b.emit(ops.Same(holder, other), BOOL).result)
+        if leak not in self._tables:
+            self._tables[leak] = _own_call(JOURNAL, Holders, reference(leak.name))
+            self._after[leak.op].append(_own_call(READS_ONLY, Holders.add, self._tables[leak].result, holder))
+        details = map(reference, (not is_read, *(op.location or ("?", 0))))
+        self._before[op].append(_own_call(READS_ONLY, Holders.check, self._tables[leak].result, other, *details))
+
+    def _changes_in_loop(self, value: Value) -> bool:
+        if value.op is None:
+            return value in self.control.sources
+        return value.op in self.primal.statements and bool(self.control.loops_around(value.op))
 
     def _what_matters(self) -> Callable[[Value], bool]:
         """A test for whether a value is useful, or is stored where a useful one may be read from."""
@@ -242,19 +259,23 @@ class _Leaks:
                     written[one] = read[other] = None
         if not written:
             return []
-        prologue: list[Op] = [table := ops.Pycall.of_call(reference(Overlaps)).giving(OBJECT)]
-        table.access = JOURNAL
+        prologue = [table := _own_call(JOURNAL, Overlaps)]
         for array in written | read:
             place = writes[family(array)].location or ("?", 0) if array in written else ()
             roles = reference(tuple(place)), reference(array in read)
-            call = ops.Pycall.of_call(reference(Overlaps.add), table.result, array, *roles).giving(OBJECT)
-            call.access = READS_ONLY
+            call = _own_call(READS_ONLY, Overlaps.add, table.result, array, *roles)
             (self._after[array.op] if array.op in primal.statements else prologue).append(call)
         return prologue
 
     def _refuse_if(self, beside: dict[Op, list[Op]], op: Op, condition: Callable[[ArrayBuilder], Value]) -> None:
         b = ArrayBuilder(Region(ops=beside[op]), op.location)
         refuse_if(b, condition(b))
+
+
+def _own_call(access: ops.Access, function: object, *arguments: Value) -> Op:
+    call = ops.Pycall.of_call(reference(function), *arguments).giving(OBJECT)
+    call.access = access
+    return call
 
 
 def _is_namespace(value: Value) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,6 +22,8 @@ CONSTANT = frozenset(
     argmax argmin argsort nonzero shape ndim size result_type empty_like zeros_like ones_like""".split()
 )
 """Their results do not follow their operands' values smoothly, so they need no compiling."""
+
+_SHORT = 8  # items, as in a shape or an index
 
 
 class TensorBase(NDArrayOperatorsMixin):
@@ -64,14 +66,19 @@ def only_compiled() -> None:
 
 
 @functools.cache
-def _operation(function: Callable[..., Any], name: str | None, *keys: str) -> Callable[..., Any]:
-    """Each set of `keys` has its own, since keywords that keep changing would be left to Python."""
-
+def _operation(function: Callable[..., Any], *key: Hashable) -> Callable[..., Any]:
     def operation(*arguments: Any, **keywords: Any) -> Any:
         only_compiled()
         return function(*arguments, **keywords)
 
-    return compiled(operation, function, (name, *keys), warns=False)  # all of the user's lines share it
+    return compiled(operation, function, key, warns=False)  # all of the user's lines share it
+
+
+def _form(value: Any) -> Hashable:
+    """Its strings and short tuples. Each form is compiled apart, since Python would get one that keeps changing."""
+    if type(value) is tuple and len(value) <= _SHORT:
+        return tuple(map(_form, value))
+    return value if type(value) is str else None
 
 
 def _unwrapped(value: Any, found: list[TensorBase], writeable: bool = True) -> Any:
@@ -116,13 +123,15 @@ def wrapped(value: Any, operands: Sequence[TensorBase]) -> Any:
 
 
 def apply(function: Callable[..., Any], name: str | None, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """`name` keeps apart the code for calls that differ in a string."""
+    """`name` is what errors call it, if that is not the function's own."""
     operands: list[TensorBase] = []
     plain, named = _unwrapped_call(arguments, keywords, operands)
     if not _records(operands) or function.__name__ in CONSTANT:
         return wrapped(function(*plain, **named), operands)
     try:
-        return _operation(function, name, *keywords)(*arguments, **keywords)
+        return _operation(function, name, _form(tuple(arguments)), *map(_form, keywords.items()))(
+            *arguments, **keywords
+        )
     except NotCompiled:
         pass
     # What gives no floats needs no derivative. It must not write, which would go unrecorded.

@@ -234,6 +234,18 @@ def test_what_comes_back_by_many_references_is_refused():
     assert gradient(X, log, (3.0 for _ in X)).tolist() == [0, 3, 0, 0]
 
 
+def test_what_comes_back_from_a_holder_that_a_loop_chose_is_refused():
+    def f(x, logs, log, count):
+        for number in range(count):
+            logs[number % 2].append(x.sum())
+        return log[-1] * x[0]
+
+    log, gradient = [3.0], grad(f)
+    assert gradient(X, [[0.0], [0.0]], log, 100).tolist() == [3, 0, 0, 0]
+    with pytest.raises(CompileError, match="may come back"):
+        gradient(X, [log, [0.0]], log, 100)
+
+
 def test_what_only_might_come_back_is_not():
     assert grad(through_an_alias)(X, Box(), Box()).tolist() == [0] * 4
     assert grad(replaced_through_an_alias)(X, Box(), Box()).tolist() == [1, 0, 0, 0]

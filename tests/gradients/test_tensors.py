@@ -365,9 +365,11 @@ def test_a_loss_can_be_logged(x, mode):
         jit(lambda: X.sum() * math.sin(take()), mode=mode)()
 
 
-def test_an_operation_takes_keywords_that_keep_changing():
-    for size in (2, 3):
-        for keywords in ({"axis": 0}, {}, {"keepdims": True}):
-            x = Parameter(np.ones(size))
-            x.mean(**keywords).backward()
-            assert x.grad.tolist() == [1 / size] * size
+def test_an_operation_takes_keywords_strings_and_tuples_that_keep_changing():
+    calls = [lambda x, named=named: x.mean(**named) for named in ({"axis": 0}, {}, {"keepdims": True}, {"axis": 1}, {})]
+    calls += [lambda x, name=name: np.einsum(f"{name}j->{name}", x) for name in "abcdef"]
+    calls += [lambda x, index=index: x[index] for index in [(0,), (0, 1), (None, 0, 1), (1,), (..., 0), ([0, 1],)]]
+    for rows, call in enumerate(calls, 2):
+        x = Parameter(np.ones((rows, 2)))
+        call(x).sum().backward()
+        assert x.grad.numpy().sum() == pytest.approx(call(np.ones((rows, 2))).sum())

@@ -264,12 +264,12 @@ def test_it_pickles():
     assert pickle.loads(pickle.dumps(vmap(orbit, (-1,))))(X[0]) == pytest.approx(looped(orbit, X[0]))
 
 
-@pytest.mark.parametrize("python", [False, True])
-def test_a_result_that_the_next_call_overwrites(python):
+def test_a_result_that_the_next_call_overwrites():
     buffer = np.zeros(2)
 
     def fill(x):
         buffer[:] = x
-        return (python and print(end="")) or buffer
+        return buffer
 
-    assert vmap(fill)(np.arange(3.0)).tolist() == [[0, 0], [1, 1], [2, 2]]
+    for f in (fill, lambda x: print(end="") or fill(x)):
+        assert vmap(f)(np.arange(3.0)).tolist() == [[0, 0], [1, 1], [2, 2]]

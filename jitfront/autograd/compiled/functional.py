@@ -101,7 +101,7 @@ class TracedCall:
             here = [x.reason for x in self.ctx.fallbacks if (x.file, x.line) == location]
             has_cause = here and error.why.reason is Reason.GRADIENT_IN_PYTHON
             why = Reason.GRADIENT_IN_PYTHON(here[0]) if has_cause else error.why
-            raise GradientError(why, *(self.location() if is_ours(location.file) else location)) from None
+            raise GradientError(why, *(call_site(self.ctx) if is_ours(location.file) else location)) from None
         except (Unsupported, GiveUp) as error:
             if not self.is_outermost:
                 raise
