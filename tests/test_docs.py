@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN_ELSEWHERE = ("gradients.md", "explain.md")
+RUN_ELSEWHERE = ("gradients.md", "training.md", "explain.md")
 NEEDS = {"ecosystem.md": ("scipy", "pandas", "dask"), "coming_from.md": ("numba",)}
 LEFT_UNSAID = {"aot.md": "import numpy as np\nfrom jitfront import Spec, jit\n"}
 

@@ -38,7 +38,8 @@ def test_hmc_samples_the_posterior(capsys):
 
 
 def test_the_manuals_snippets():
-    namespace = {"__name__": __name__}
-    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "gradients.md").read_text(), re.DOTALL):
-        exec(snippet, namespace)
-    assert namespace["by_rate"] < 0
+    gradients, training = {"__name__": __name__}, {"__name__": __name__}
+    for page, namespace in (("gradients.md", gradients), ("training.md", training)):
+        for snippet in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+            exec(snippet, namespace)
+    assert gradients["by_rate"] < 0 < training["losses"][-1]
