@@ -32,7 +32,7 @@ def sizes_to_version(
     Only the class of each input is asked for, so that the code on disk serves other sizes too.
     """
     everything = list(graph.body.walk())
-    if len(everything) > _MOST_OPS:
+    if len(everything) > _MOST_OPS or _work(graph, dict.fromkeys(inputs, _LONG)) < _LEAST_WORK:
         return []
 
     def behind(kind: type[Op] | tuple[type[Op], ...]) -> set[Value]:

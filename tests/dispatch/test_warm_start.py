@@ -518,6 +518,15 @@ def test_other_data_of_the_same_kind_is_a_hit(compiled):
         assert compiled.since() == (3 if scale == 1 else 0)
 
 
+def test_code_with_a_version_for_short_sizes_is_a_hit_only_for_those(compiled):
+    def lengths(points):
+        return (points * points).sum(axis=1)
+
+    for shape, compilations in [((200, 3), 1), ((900, 3), 0), ((200, 4), 1), ((200, 20), 1), ((300, 30), 0)]:
+        assert anew(lengths, dynamic=True, fullgraph=True)(np.ones(shape))[-1] == shape[1]
+        assert compiled.since() == compilations
+
+
 def layers(gain):
     class Layer:
         def apply(self, x):
