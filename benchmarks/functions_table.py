@@ -160,6 +160,7 @@ np.polyder | x
 np.polyfit | x, y, 3
 np.power | x, 2; x, 3; x, 0.5; i, 2
 np.add | x, 1.0; m, v; m, k.T; tall, four; x, i; x, y, out=out
+np.multiply | z64, w64
 np.floor_divide np.remainder | places, 7
 np.isnat | dates
 np.ufunc.__call__ | np.add, x, y
@@ -168,7 +169,7 @@ np.ufunc.__call__ | np.add, x, y
 np.matmul | x, y; x32, y32; z, w; i, j; m, v; v, m; mz, vz; vz, mz; mz, v; m32, m32[0]; mi, vi; m, k; m, m.T;
     tall, four; tallz, vz[:4]; tall, unit; tall.T, tall; stack, stack; rows.T, rows
 np.dot .dot np.inner np.linalg.matmul np.linalg.vecdot | m, v
-np.vdot np.vecdot | x, y; z, w
+np.vdot np.vecdot | x, y; z, w; z64, w64
 np.vecdot | tall, tall
 np.outer np.kron | v, v
 np.outer | vz, vz

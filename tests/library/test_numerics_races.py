@@ -14,8 +14,18 @@ from jitfront.specialise.policy import History, Policy
 
 COUNTS, EDGES, LONG, ORDERED = S(300, dtype=int), np.arange(4.0), S(4200), np.sort(S(200))
 
+
+def add_to_rows(places):
+    try:
+        np.add.at(np.ones((99, 9)), places, np.ones(9))
+    except IndexError:
+        pass
+
+
 CASES = {
     "bincount": (lambda x: np.bincount(x), COUNTS, [COUNTS + 99, -COUNTS - 5]),
+    "rows": (add_to_rows, np.arange(99), [np.arange(99) + 200, -np.arange(99) - 200]),
+    "merged": (lambda x: np.searchsorted(ORDERED, x), ORDERED, [-ORDERED]),
     "unique": (lambda x: np.unique(x, True, True, True), COUNTS, [COUNTS + 99, -COUNTS - 5]),
     "equal bins": (lambda x: np.histogram(x, 4), S(9), [S(9) * 99, S(9) * np.nan]),
     "given bins": (lambda x: np.histogram(x, EDGES), np.full(9, -1.0), [np.full(9, 3.0)]),

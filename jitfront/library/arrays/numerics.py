@@ -170,16 +170,14 @@ def modf(x: Any, /) -> Any:
 
 
 def _taken_apart(value: Any) -> Any:
-    """A float's fraction and exponent, by a search over powers of two, by which it scales exactly."""
-    size, exponent = abs(np.float64(value)), np.float64(1)
-    for power in (1000, 100):
-        small = size < 1
-        size, exponent = pick(small, size * 2.0**power, size), pick(small, exponent - power, exponent)
-    for power in (512, 256, 128, 64, 32, 16, 8, 4, 2, 1):
-        large = size >= 2.0**power
-        size, exponent = pick(large, size * 2.0**-power, size), pick(large, exponent + power, exponent)
-    ordinary = np.isfinite(value) & (value != 0)
-    return np.copysign(cast(size * 0.5, value.dtype), value), cast(pick(ordinary, exponent, np.float64(0)), np.intc)
+    """A float's fraction and exponent. The fraction is an exact product, so that it has a derivative."""
+    is_tiny = abs(np.float64(value)) < 2.0**-1022  # a subnormal has no exponent to read
+    wide = np.float64(value) * pick(is_tiny, 2.0**64, 1.0)
+    biased = (differentiated_as(wide, 0.0) if under_gradient() else wide).view(np.int64) >> 52 & 0x7FF
+    ordinary = (biased > 0) & (biased < 0x7FF)
+    scale = pick(ordinary, ((0x7FF - biased) << 52).view(np.float64), np.float64(4))  # to between 2 and 4
+    exponent = pick(ordinary, biased - pick(is_tiny, 1022 + 64, 1022), np.int64(0))
+    return cast(wide * scale * 0.25, value.dtype), cast(exponent, np.intc)
 
 
 @overload(np.frexp)
