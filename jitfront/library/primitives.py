@@ -38,7 +38,7 @@ from jitfront.library.arrays.orders import order_like
 from jitfront.specialise import containers, control, iterators
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.alignment import aligned, is_aligned
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic, unsplit_intrinsic
 from jitfront.specialise.side_exits import exit_if_possible_unless, exit_unless
@@ -126,6 +126,12 @@ def statically_known(ctx: Context, condition: Abstract) -> Abstract:
 def under_gradient(ctx: Context) -> Abstract:
     """Whether a gradient may be taken of this code, which must then keep its floats out of C functions."""
     return Const(may_be_differentiated(ctx))
+
+
+@intrinsic
+def with_python(ctx: Context) -> Abstract:
+    """Whether this code is neither exported nor transformed, so that it may use any of NumPy's routines."""
+    return Const(has_python(ctx))
 
 
 @intrinsic

@@ -218,11 +218,11 @@ def test_any_and_all_look_at_the_start_of_a_long_row():
 
 def test_blas_multiplies_a_complex_matrix_and_a_vector():
     def products(a, v):
-        return a @ v, v[:20].real @ a, a.T @ v[::-1][:20]
+        return a @ v, v[:20].real @ a, a.T @ v[::-1][:20], a.ravel() @ a.ravel()[::-1], np.vdot(a, a.ravel()[::-1])
 
     a, v = sample(20, 30, dtype="c16"), sample(30, dtype="c16")
-    agree_natively(products, (a, v), modes=["PSJit"])
-    assert explain(jit(products), a, v).ir.count("gufunc") == 3
+    agree_at_any_size(products, (a, v), (sample(20, 21, dtype="c16"), v[:21]))
+    assert explain(jit(products), a, v).ir.count("gufunc") == 5
     assert "gufunc" not in explain(jit(lambda a, v: (a.real @ v, a[:3] @ v)), a, v).ir
 
 

@@ -10,6 +10,7 @@ from jitfront.ir.types import F16
 # These only compute with a NaN and compare it. Others, such as a sampler, also have state.
 _PLAIN_UFUNCS = (
     "numpy:matmul",
+    "numpy:vecdot",
     "numpy.fft.",
     *(f"numpy.linalg._umath_linalg:{name}" for name in ("cholesky", "det", "inv", "solve")),
 )

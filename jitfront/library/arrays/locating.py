@@ -37,9 +37,10 @@ _FEW = 16  # values to compare each element with, rather than to look it up
 
 def _first_place(size: Any, element: Any, best: Any) -> Any:
     """The first place of `best` or a NaN among fewer than 2**31 elements, or else `size`."""
-    # Places are as narrow as the elements allow, and never have 64 bits, whose minimum is not one instruction.
-    dtype: Any = np.int16 if best.dtype.itemsize <= 2 and statically_known(size < 2**15) else np.int32
-    dtype = np.uint8 if best.dtype.itemsize == 1 and statically_known(size < 2**8) else dtype
+    # Places that fill a vector are as narrow as the elements. None has 64 bits, whose minimum is not one instruction.
+    dtype: Any = np.int32
+    if best.dtype.itemsize <= 2 and statically_known((size >= _BOOL_STEP) & (size < 2**15)):
+        dtype = np.uint8 if best.dtype.itemsize == 1 and statically_known(size < 2**8) else np.int16
 
     def if_found(k: Any) -> Any:
         return pick((element(k) == best) | (element(k) != element(k)), cast(k[0], dtype), cast(size, dtype))

@@ -36,12 +36,14 @@ from jitfront.library.primitives import (
     product,
     reduce_over,
     run_gufunc,
+    scalar_if_0d,
     statically_known,
     tabulate,
     unsupported,
     upto,
     warns_if,
     weak_or_array,
+    with_python,
 )
 from jitfront.specialise.registry import overload
 
@@ -67,16 +69,20 @@ def _is_tiny(rows: int, inner: int, columns: int) -> bool:
     return max(rows, inner, columns) <= _TINY
 
 
-def _is_for_blas(matrix: Any, dtype: Any) -> bool:
+def _is_for_blas(a: Any, dtype: Any) -> bool:
     """For its product with a vector. BLAS needs fewer shuffles for complex numbers than a kernel does."""
-    if dtype.kind != "c" or matrix.dtype != dtype or is_computed(matrix):
+    if dtype.kind != "c" or a.dtype != dtype or a.ndim > 2 or is_computed(a) or not with_python():
         return False
-    is_dense = statically_known(matrix.flags.c_contiguous) or statically_known(matrix.flags.f_contiguous)
-    return bool(is_dense and _is_long(matrix.shape[0]) and _is_long(matrix.shape[1]))
+    if known_at_most(a.shape[0], _SHORT) or known_at_most(a.shape[-1], _SHORT):
+        return False
+    return bool((statically_known(a.flags.c_contiguous) or statically_known(a.flags.f_contiguous)) and a.size > _SMALL)
 
 
-def _is_long(size: int) -> bool:
-    return bool(statically_known(size > _SHORT) or likely_above(size, _SHORT))
+def _times_vector(a: Any, vector: Any) -> Any:
+    """By BLAS. The result owns its data, so the views that BLAS needs are taken of it."""
+    result, rows = np.empty(a.shape[:-1], a.dtype), (None,) * (2 - a.ndim) + (...,)
+    run_gufunc("numpy:matmul", result[rows + (None,)], a[rows], vector.astype(a.dtype, copy=False)[:, None])
+    return scalar_if_0d(result)
 
 
 def _check_inner(left: int, right: int) -> None:
@@ -99,12 +105,10 @@ def _multiply(a: Any, b: Any) -> Any:
     if dtype == np.float16:  # NumPy rounds only the sums
         return _multiply(a.astype(np.float32), b.astype(np.float32)).astype(dtype)
 
-    if a.ndim == 2 and b.ndim == 1 and _is_for_blas(a, dtype):
-        result = np.empty(len(a), dtype)
-        run_gufunc("numpy:matmul", result[:, None], a, b.astype(dtype, copy=False)[:, None])
-        return result
+    if b.ndim == 1 and (a.ndim == 2 or (b.dtype == dtype and not is_computed(b))) and _is_for_blas(a, dtype):
+        return _times_vector(a, b)
     if a.ndim == 1 and b.ndim == 2 and _is_for_blas(b, dtype):
-        return _multiply(b.T, a)
+        return _times_vector(b.T, a)
     if a.ndim > 1 and (b.ndim == 1 or (b.ndim == 2 and known_one(b.shape[1]))):
         b = _packed(b, product(a.shape[:-1]))
     elif a.ndim == 1 and b.ndim > 1:
@@ -226,7 +230,16 @@ def inner(a: Any, b: Any, /) -> Any:
 
 @overload(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
-    return _multiply(_flat(_factor(a)).conj(), _flat(_factor(b)))
+    return _conjugate_dot(_flat(_factor(a)), _flat(_factor(b)))
+
+
+def _conjugate_dot(a: Any, b: Any) -> Any:
+    if b.dtype == a.dtype and not is_computed(b) and _is_for_blas(a, a.dtype):
+        _check_inner(len(a), len(b))
+        result = np.empty((), a.dtype)
+        run_gufunc("numpy:vecdot", result, a, b)
+        return scalar_if_0d(result)
+    return _multiply(a.conj(), b)
 
 
 @overload(np.vecdot, np.linalg.vecdot)
@@ -236,6 +249,8 @@ def vecdot(a: Any, b: Any, /, *, axis: Any = -1) -> Any:
         raise ValueError("vecdot: an operand does not have enough dimensions")
     a, b = _axis_last(a, axis), _axis_last(b, axis)
     _check_inner(a.shape[-1], b.shape[-1])
+    if a.ndim == b.ndim == 1 and a.dtype.kind == "c":
+        return _conjugate_dot(a, b)
     terms = a.conj() * b
     return terms.sum(-1, terms.dtype)
 

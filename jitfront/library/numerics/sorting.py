@@ -30,8 +30,9 @@ from jitfront.library.primitives import (
     under_gradient,
     unsupported,
     upto,
+    with_python,
 )
-from jitfront.specialise.context import Context, has_python
+from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.values import Abstract, Const, Scalar, Virtual, make_tuple
@@ -99,14 +100,9 @@ def reorder(a: Any, axis: int, kind: Any = None, kth: Any = None) -> None:
 
 def _ties_are_alike(a: Any) -> Any:
     """Not so for 0.0 and -0.0, which only NumPy's own sort is sure to order as it does."""
-    if a.dtype.kind != "f" or not _has_python():
+    if a.dtype.kind != "f" or not with_python():
         return True
     return _assumed_in_loops(not (((a == 0) & np.signbit(a)).any() and ((a == 0) & ~np.signbit(a)).any()))
-
-
-@intrinsic
-def _has_python(ctx: Context) -> Abstract:
-    return Const(has_python(ctx))
 
 
 @intrinsic
