@@ -116,9 +116,8 @@ class AxisStripMiner:
         shifted = may_repeat and not no_tail and axis in schedule[Action.SHIFT_INWARDS]
         for lanes in (width for width in (widest, tail) if width and width <= self.plan.most[axis]):
             if shifted:
-                end = builder.select(
-                    builder.all(unit, builder.at_most(lanes, builder.subtract(stop, start))), stop, start
-                )
+                has_a_vector = builder.at_most(lanes, builder.subtract(stop, start))
+                end = builder.select(builder.all(unit, has_a_vector), stop, start)
             else:
                 end = builder.select(unit, self._whole_vectors(start, stop, lanes), start)
             span = Span(start, end, lanes, unit_strides=True, may_be_empty=True, is_rest=lanes < widest)
@@ -141,10 +140,8 @@ class AxisStripMiner:
             self.along(axis, span, [], lambda _: body(span.lanes))
 
         def past_the_cache() -> State:
-            aligned, lanes = (
-                builder.minimum(self._accessor.next_aligned(axis, start), stop),
-                schedule[Action.VECTORISE][axis],
-            )
+            lanes = schedule[Action.VECTORISE][axis]
+            aligned = builder.minimum(self._accessor.next_aligned(axis, start), stop)
             end = self._whole_vectors(aligned, stop, lanes)
             run(Span(start, aligned, may_be_empty=True))
             run(Span(aligned, end, lanes, unit_strides=True, may_be_empty=True, nontemporal=True))
