@@ -2,20 +2,22 @@
 
 python benchmarks/training.py [SIZE ...]
 
-Compile time is what the first three steps lose in a new process with nothing cached,
-and then the wait for optimised code.
+Each figure is the median over new processes with nothing cached. Compiling is the first step, and any wait for
+optimised code after it.
 """
 
 import json
 import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import types
 
-from timing import best_times, settle  # isort: skip
+from timing import settle  # isort: skip
 
 import numpy as np
 
@@ -23,7 +25,7 @@ from jitfront import jit, value_and_grad
 from jitfront.autograd import Parameter, no_grad, zero_grad
 
 SIZES = {"small": (8, 32, 64, 4, 128), "medium": (16, 64, 128, 4, 512)}  # batch, tokens, width, heads, vocabulary
-LAYERS = 2
+LAYERS, ROUNDS = 2, 3
 
 
 def layer_norm(x, gain, bias):
@@ -164,34 +166,33 @@ CONTENDERS = {
 
 def measure(name, size):
     run = CONTENDERS[name](*problem(size))
-    start = time.perf_counter()
-    losses = [run() for _ in range(3)]
+    start, cpu_start = time.perf_counter(), time.process_time()
+    losses = [run()]
     settle()
-    first = time.perf_counter() - start
-    settled = best_times({"step": run}, rounds=10)["step"]
-    return {"losses": losses, "compile": first - 3 * settled, "step": settled}
+    waited, worked = time.perf_counter() - start, time.process_time() - cpu_start
+    losses += run(), run()
+    steps = timeit.repeat(run, number=1, repeat=40)
+    return {"losses": losses, "best": min(steps), "median": statistics.median(steps), "wait": waited, "CPU": worked}
 
 
 def in_new_process(name, size):
+    command = [sys.executable, __file__, "--one", name, size]
     with tempfile.TemporaryDirectory() as cache:
-        command, environment = (
-            [sys.executable, __file__, "--one", name, size],
-            os.environ | {"JITFRONT_CACHE_DIR": cache},
-        )
-        return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+        return json.loads(subprocess.check_output(command, env=os.environ | {"JITFRONT_CACHE_DIR": cache}))
 
 
 def main(sizes):
+    columns = {"best": "best step", "median": "median step", "wait": "compiling", "CPU": "in CPU time"}
     for size in sizes or SIZES:
-        print(f"{size:22}{'step':>12}{'JAX over it':>13}{'compiling':>12}{'JAX over it':>13}")
-        found = {}
-        for name in CONTENDERS:
-            own = found[name] = in_new_process(name, size)
-            np.testing.assert_allclose(own["losses"], found["JAX"]["losses"], rtol=1e-3)
-            gain, sooner = (found["JAX"][key] / own[key] for key in ("step", "compile"))
-            print(
-                f"{name:22}{own['step'] * 1e3:9.2f} ms{gain:12.2f}x{own['compile']:10.2f} s{sooner:12.2f}x", flush=True
-            )
+        print(f"{f'{size}: seconds, and JAX over it':36}{''.join(f'{title:>16}' for title in columns.values())}")
+        rounds = [{name: in_new_process(name, size) for name in CONTENDERS} for _ in range(ROUNDS)]
+        medians = {
+            name: {key: statistics.median(x[name][key] for x in rounds) for key in columns} for name in CONTENDERS
+        }
+        for name, own in medians.items():
+            np.testing.assert_allclose(rounds[0][name]["losses"], rounds[0]["JAX"]["losses"], rtol=1e-3)
+            cells = (f"{own[key]:10.4f}{medians['JAX'][key] / own[key]:5.2f}x" for key in columns)
+            print(f"{name:36}{''.join(cells)}")
 
 
 if __name__ == "__main__":

@@ -16,11 +16,15 @@ from jitfront.codegen.llvm.lower.control import LoweredGraph, lower_graph
 from jitfront.codegen.llvm.lower.sites import Sites
 from jitfront.codegen.llvm.partition import Partition, Piece
 from jitfront.ir.graph import Graph
+from jitfront.ir.ops import Kernel
+from jitfront.ir.structure import statements
 from jitfront.ir.target import cpu_target
 from jitfront.ir.types import OBJECT
 
 QUICK_FROM = 250_000
 """The cost of optimising from which quick code runs first. It is about 70 ms. Below that a trial would gain little."""
+MANY_KERNELS = 200
+"""With so many, the second thread optimises the kernels while the rest is lowered, and a trial would gain little too."""
 
 
 def compile_graph(
@@ -31,7 +35,8 @@ def compile_graph(
         raise ValueError("a graph that Python calls takes only objects")
     seconds: dict[str, float] = {}
     with LOCK:
-        target, early = cpu_target(backend.host()[1], parallel, fastmath), _Pipeline(cache)
+        target = cpu_target(backend.host()[1], parallel, fastmath)
+        early = _Pipeline(cache, sum(isinstance(op, Kernel) for op in statements(graph.body)) < MANY_KERNELS)
         with timed(seconds, "lower"):
             lowered = lower_graph(graph, target, on_kernel=early.add_kernel, sites=sites)
             pieces = early.pieces(lowered, quick=False)
@@ -55,7 +60,7 @@ def machine_code(
     with timed(seconds, "disk cache"):
         jobs = list(map(early.job_for, pieces))
     cost = sum(job.effort.cost * len(job.text) for job in jobs if not job.code and job.effort is not Effort.NONE)
-    is_wanted = cost >= QUICK_FROM if switches.quick_code is None else switches.quick_code
+    is_wanted = early.may_be_quick and cost >= QUICK_FROM if switches.quick_code is None else switches.quick_code
     if not (lowered.is_restartable and cost and is_wanted and background.is_available()):
         early.drop_jobs()
         return Code(imports, linker.build(jobs, imports, cache, seconds))
@@ -68,14 +73,14 @@ def machine_code(
 class _Pipeline:
     """Has the second thread compile the first kernels of a graph while the rest is being lowered."""
 
-    def __init__(self, cache: bool) -> None:
-        self._cache = cache
+    def __init__(self, cache: bool, may_be_quick: bool = True) -> None:
+        self._cache, self.may_be_quick = cache, may_be_quick
         self._partition: Partition | None = None
         self._jobs: dict[Piece, Job] = {}
 
     def add_kernel(self, unit: Unit, name: str) -> None:
         if self._partition is None:  # a graph that fills a piece with kernels is likely to get quick code, if it can
-            quick = unit.is_restartable and switches.quick_code is not False
+            quick = self.may_be_quick and unit.is_restartable and switches.quick_code is not False
             self._partition = Partition(unit.module, unit.functions, quick)
         if full := self._partition.add_kernel(name):
             background.start(map(self.job_for, full), urgent=True)

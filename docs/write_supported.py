@@ -62,7 +62,8 @@ def entry(name, target):
     if id(target) in registry.SUBSCRIPTS:
         return f"`{name}[...]`"
     meaning = registry.MEANINGS.get(id(target))
-    if meaning is None or getattr(meaning.function, "__module__", None) == python_only.__name__:
+    home = str(getattr(meaning and meaning.function, "__module__", ""))
+    if meaning is None or home == python_only.__name__ or home.startswith("jitfront.autograd"):  # only for tensors
         return None
     optional = optional_parameters(meaning)
     shown = optional and not isinstance(target, np.ufunc)

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 PUBLIC = {
     "jitfront": """CompileError JitConfig RecompileWarning SignatureError Spec Symbol constexpr explain grad jit
         jit_class lazy_inline load_ir low_level_callable mutable overload register_adapter save_ir value_and_grad
-        hessian jacobian jvp stop_gradient vjp vmap""",
+        hessian jacobian jvp profile stop_gradient vjp vmap""",
     "jitfront.autograd": """Function Parameter SparseGrad Tensor grad jvp no_grad stop_gradient value_and_grad vjp
         hessian jacobian vmap zero_grad""",
     "jitfront.amp": "DynamicLossScaler LossScaler StaticLossScaler all_finite",

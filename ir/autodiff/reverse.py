@@ -252,7 +252,7 @@ class Reversal:
                 indices = [tape.value(index) for index in op.indices]
                 adjoints.add_at(adjoints.require(self.primal.variable(op.array)), indices, cotangent)
             case ops.Reshape():
-                adjoints.add(op.array, b.reshape(cotangent, tape.shape(op.array)))
+                adjoints.add(op.array, b.reshape(cotangent, tape.shape(op.array)), owned=True)
             case ops.Sized():
                 adjoints.add(op.base, cotangent, owned=True)
             case ops.Part():

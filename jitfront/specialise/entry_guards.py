@@ -25,7 +25,18 @@ from jitfront.specialise.examples import MAX_NESTED_ITEMS, MAX_TUPLE, buffer_tem
 from jitfront.specialise.guards import ArrayKind, EntryGuard, Expects, identity
 from jitfront.specialise.makers import unwrapped
 from jitfront.specialise.naming import kind_of
-from jitfront.specialise.sources import Argument, Attribute, Item, Keys, LengthOf, Source, TypeOf, argument_of, size_of
+from jitfront.specialise.sources import (
+    Argument,
+    Attribute,
+    Item,
+    Keys,
+    LengthOf,
+    Source,
+    TypeOf,
+    argument_of,
+    is_key,
+    size_of,
+)
 from jitfront.specialise.values import (
     MISSING,
     Abstract,
@@ -77,7 +88,7 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
         return Const(record.dtype)
     if (cls in (bool, Constexpr) or is_constant(example)) and not _is_run_time_text(ctx, example, source):
         entry.guard(entry.is_same(found, example), pin(ctx, example, source))
-        if cls is str and _may_be_data(source):
+        if cls is str and argument_of(source):
             ctx.origins[reference(example)] = source  # see `texts.work_on`
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
     entry.provenance.pin(cls, TypeOf(source))
@@ -110,13 +121,9 @@ def _is_run_time_text(ctx: Context, example: Any, source: Source) -> bool:
         return False
     if ctx.policy.generalise and ctx.history.times_changed(source, example) > _PATIENCE:
         return True
-    is_data = type(example) is bytes or len(example) > _MAX_NAME or source in ctx.decisions.varying
-    return is_data and _may_be_data(source) and _may_leave_open(ctx, source)
-
-
-def _may_be_data(source: Source) -> bool:
-    """The keys of a dict that is small enough to have them guarded are names, however long they are."""
-    return argument_of(source) is not None and not any(type(part) is Keys for part in source.chain())
+    is_long = len(example) > _MAX_NAME and not is_key(source)
+    is_data = type(example) is bytes or is_long or source in ctx.decisions.varying
+    return is_data and argument_of(source) is not None and _may_leave_open(ctx, source)
 
 
 def _may_leave_open(ctx: Context, source: Source) -> bool:

@@ -234,6 +234,11 @@ def size_of(array: Source, axis: int) -> Source:
     return Item(Attribute(array, "shape"), axis)
 
 
+def is_key(source: Source) -> bool:
+    """Whether it is a key of a dict. One that is text counts as a name, and not as data, until it changes."""
+    return any(type(part) is Keys for part in source.chain())
+
+
 def argument_of(source: Source) -> str | None:
     """The parameter that it lies in. None for what the function has captured."""
     start = source.chain()[0]

@@ -16,7 +16,7 @@ from jitfront.specialise.context import Context, has_python
 from jitfront.specialise.decisions import insist_on
 from jitfront.specialise.makers import growing
 from jitfront.specialise.materialise import box
-from jitfront.specialise.sources import Source
+from jitfront.specialise.sources import Source, is_key
 from jitfront.specialise.templates import Phi, kind
 from jitfront.specialise.values import (
     NONE,
@@ -100,7 +100,7 @@ def work_on(ctx: Context, text: Abstract, if_changed: bool = False) -> None:
     if type(text) is Const and type(text.value) is str and ctx.policy.generalise and has_python(ctx):
         source, decisions = ctx.origins.get(reference(text.value)), ctx.decisions
         if isinstance(source, Source) and source not in decisions.needed_in_full:
-            if not if_changed or source in ctx.history.changes:
+            if source in ctx.history.changes or not (if_changed or is_key(source)):
                 insist_on(decisions.varying, {source})
 
 

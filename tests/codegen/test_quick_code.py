@@ -13,7 +13,7 @@ from new_process import output_of_script
 from oracle import agree, behaviour
 
 from jitfront import CompileError, jit, switches
-from jitfront.codegen import background
+from jitfront.codegen import background, engine
 
 A = np.linspace(-3, 3, 37)
 WITH_NANS = np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5] * 5)
@@ -122,6 +122,15 @@ def test_quick_code_runs_first(function, waiting):
 )
 def test_a_nan_is_left_to_the_optimised_code(function, waiting):
     assert not quick_result_stands(fresh(function), (WITH_NANS,), waiting)
+
+
+def test_a_graph_of_many_kernels_is_optimised_at_once(monkeypatch):
+    monkeypatch.setattr(switches, "quick_code", None)
+    monkeypatch.setattr(engine, "QUICK_FROM", 0)
+    for limit in (3, 2):
+        monkeypatch.setattr(engine, "MANY_KERNELS", limit)
+        jitted = fresh(lambda a: (a.sum(), a * 2))
+        assert jitted(np.ones(100))[0] == 100 and is_optimised(jitted) == (limit == 2)
 
 
 def test_a_nan_that_python_does_not_see_is_no_obstacle(waiting):

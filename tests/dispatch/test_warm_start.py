@@ -514,7 +514,7 @@ def test_other_data_of_the_same_kind_is_a_hit(compiled):
     for scale in (1, 2):
         assert anew(total, dynamic=True, fullgraph=True)(np.ones(50 * scale)) == pytest.approx(5 * scale)
         assert anew(add_items, fullgraph=True)([scale / 2, 3.5 * scale], 1.0)[0] == 3.5 * scale
-        assert anew(repeat, dynamic=True, fullgraph=True)(np.ones(9 * scale), np.ones(9 * scale))[-1] == 4
+        assert anew(repeat, dynamic=True, fullgraph=True)(np.ones(19 * scale), np.ones(19 * scale))[-1] == 4
         assert compiled.since() == (3 if scale == 1 else 0)
 
 

@@ -164,7 +164,7 @@ def test_a_new_matrix_that_python_sees_is_scipys_under_a_gradient():
         return (a.toarray() @ x).sum()
 
     assert grad(loss)(np.ones(2), np.ones(2)).tolist() == [5, 5]
-    with pytest.raises(CompileError, match="goes to Python"):
+    with pytest.raises(CompileError, match="passes through a Python object"):
         grad(loss, 1)(np.ones(2), np.ones(2))
 
 
