@@ -24,7 +24,7 @@ from jitfront.ir.types import OBJECT
 QUICK_FROM = 250_000
 """The cost of optimising from which quick code runs first. It is about 70 ms. Below that a trial would gain little."""
 MANY_KERNELS = 200
-"""With so many, the second thread optimises the kernels while the rest is lowered, and a trial would gain little too."""
+"""With so many, the second thread optimises the kernels while the rest is lowered, so a trial would gain little."""
 
 
 def compile_graph(
