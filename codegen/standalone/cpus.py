@@ -37,8 +37,8 @@ def _level(number: int) -> Cpu:
 def choose(name: str | None) -> list[Cpu]:
     """The CPUs to compile for, oldest first. With no name, enough for every machine to run well."""
     if HOST.cpu != "x86_64":
-        if name not in (None, "generic"):
-            raise ValueError(f"unknown CPU {name!r}: this architecture has only 'generic'")
+        if name not in (None, "generic", "native"):
+            raise ValueError(f"unknown CPU {name!r}: this architecture has only 'generic', which is also 'native'")
         return [Cpu("generic", HOST.least_features, 1)]
     levels = [_level(number) for number in (1, 2, 3, 4)]
     if name is None:

@@ -22,7 +22,7 @@ def import_built():
     return load
 
 
-@pytest.fixture(scope="session", params=[("PSJit", "native"), ("PIJit", "x86-64")], ids="-".join)
+@pytest.fixture(scope="session", params=[("PSJit", "native"), ("PIJit", "generic")], ids="-".join)
 def built_corpus(request, tmp_path_factory, needs_cc):
     """Each mode with one CPU, which covers the newest and the oldest vectors."""
     mode, cpu = request.param

@@ -11,6 +11,9 @@ from oracle import agree
 
 from jitfront import Spec, aot, jit, load_ir, save_ir
 from jitfront.codegen.system.host import LINUX
+from jitfront.ir.evaluate import evaluate
+from jitfront.ir.text import parse
+from jitfront.ir.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -59,6 +62,18 @@ if __name__ == "__main__":
 """)
     launch = f"import subprocess; subprocess.run([sys.executable, {str(script)!r}], check=True)"
     assert output_of(start_python(launch)) == "6.0 500000500000.0"
+
+
+def test_a_graph_with_windows_other_int32_means_the_same_elsewhere():
+    graph = parse("""
+    graph f(%x: array<intc, 0>) {
+      %y: intc = load %x, 0
+      %z: i32 = cast %y
+      %r: object = box %z [materialisation=("value", 0)]
+      return %r
+    }""")
+    verify(graph)
+    assert repr(evaluate(graph, np.array([7], np.intc))) == "np.int32(7)"
 
 
 def test_a_saved_graph_runs(mode, tmp_path):

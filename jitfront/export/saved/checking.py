@@ -20,6 +20,7 @@ from jitfront.ir.types import (
     MAX_SIZE,
     OBJECT,
     SCALAR_TYPES,
+    TWINS,
     ArrayType,
     ListType,
     ScalarType,
@@ -27,6 +28,8 @@ from jitfront.ir.types import (
     c_order,
 )
 from jitfront.ir.verify import verify
+
+SAVED_TYPES = (*SCALAR_TYPES, TWINS["intc"])  # which NumPy itself makes, and which elsewhere is read as i32
 
 MOST_NESTING = 256
 MOST_AXES = 64
@@ -114,7 +117,7 @@ def _check_type(given: Type, depth: int) -> None:
     _require(given != OBJECT, "a Python object is out of place")
     _require(depth <= MOST_NESTING and not (isinstance(given, ArrayType) and given.rank > MOST_AXES), "a type is huge")
     element = given.element if isinstance(given, ArrayType) else given
-    _require(not isinstance(element, ScalarType) or element in SCALAR_TYPES, f"the type {element} is not allowed")
+    _require(not isinstance(element, ScalarType) or element in SAVED_TYPES, f"the type {element} is not allowed")
     for field in given.fields if isinstance(given, ListType) else ():
         _check_type(field, depth + 1)
 

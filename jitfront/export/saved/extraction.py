@@ -117,7 +117,7 @@ def _refuse_other_dtypes(graph: Graph, home: Location) -> None:
     for op in (op for each in graph.with_callees() for op in each.body.walk()):
         for value in (*op.operands, *op.results):
             type = value.type.element if isinstance(value.type, ArrayType) else value.type
-            if isinstance(type, ScalarType) and type not in SCALAR_TYPES:
+            if isinstance(type, ScalarType) and type not in checking.SAVED_TYPES:
                 refuse(Reason.NEEDS_PYTHON(f"the dtype {type.dtype}"), op.location or home)
         if isinstance(op, ops.Reinterpret):
             refuse(Reason.NEEDS_PYTHON("a view with another dtype or other strides"), op.location or home)
