@@ -150,6 +150,10 @@ def test_the_extremes_of_two_zeros(mode):
     agree(extremes, (a, b), modes=[mode])
 
 
+def test_the_exponent_of_what_is_not_finite(mode):
+    agree(lambda a: np.frexp(a), (np.array([0.0, 5e-324, 3.0, np.inf, -np.inf, np.nan]),), modes=[mode])
+
+
 def test_a_duration_that_is_scaled_out_of_range(mode):
     agree(lambda a, b: a * b, (np.array([5, 5, -5, 5], "m8[s]"), np.array([1e30, np.inf, 1e30, np.nan])), modes=[mode])
 

@@ -29,6 +29,7 @@ from jitfront.specialise.registry import overload
 _WHOLE = np.zeros(1, int)
 _ROUNDING_COPIES_INTEGERS = _WHOLE.round() is not _WHOLE  # since NumPy 2.4
 _COMPLEX_ROUNDING_ORDER = "K" if np.zeros((2, 2), complex, "F").round().flags.f_contiguous else "C"  # "C" in NumPy 2.2
+_OF_INFINITY = int(np.frexp(math.inf)[1])  # the exponent that C gives it and a NaN: 0, but -1 on Windows
 _EXACT_POWERS_OF_TEN = 22
 _SINC_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(9)))
 
@@ -176,7 +177,7 @@ def _taken_apart(value: Any) -> Any:
     biased = (differentiated_as(wide, 0.0) if under_gradient() else wide).view(np.int64) >> 52 & 0x7FF
     ordinary = (biased > 0) & (biased < 0x7FF)
     scale = pick(ordinary, ((0x7FF - biased) << 52).view(np.float64), np.float64(4))  # to between 2 and 4
-    exponent = pick(ordinary, biased - pick(is_tiny, 1022 + 64, 1022), np.int64(0))
+    exponent = pick(ordinary, biased - pick(is_tiny, 1022 + 64, 1022), np.int64(_OF_INFINITY) * (biased > 0))
     return cast(wide * scale * 0.25, value.dtype), cast(exponent, np.intc)
 
 
