@@ -143,7 +143,7 @@ def pin(ctx: Context, example: Any, source: Source) -> EntryGuard:
 def _is_declared(ctx: Context, source: Source) -> bool:
     """Whether `mutable` or the signature has made it a run-time input. A signature fixes a dict's keys."""
     declared = ctx.decisions.declared
-    is_specified = argument_of(source) in ctx.policy.specs and Keys not in map(type, source.chain())
+    is_specified = argument_of(source) in ctx.policy.specs and not is_key(source)
     return is_specified or (bool(declared) and not declared.isdisjoint(source.chain()))
 
 
